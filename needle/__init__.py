@@ -1,0 +1,1 @@
+"""Needle: a small language model that calls Python functions, in pure JAX."""

@@ -1,0 +1,1 @@
+"""The agent layer: tools, the chat format, the grammar and the loop."""

@@ -1,0 +1,63 @@
+"""The one conversation type, shared by the agent, evaluation and training."""
+
+import json
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: dict[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": self.name, "arguments": self.arguments}
+
+
+@dataclass(frozen=True)
+class Message:
+    """One turn. A "tool" message holds one call's result; results follow their calls in order."""
+
+    role: Literal["user", "assistant", "tool"]
+    content: str = ""
+    calls: tuple[Call, ...] = ()
+    reasoning: str = ""
+
+
+@dataclass(frozen=True)
+class Conversation:
+    tools: tuple[dict[str, Any], ...] = ()  # {"name", "description", "parameters"} each
+    messages: tuple[Message, ...] = ()
+    system: str | None = None
+
+    def extended(self, *messages: Message) -> "Conversation":
+        return replace(self, messages=(*self.messages, *messages))
+
+    def before(self, index: int) -> "Conversation":
+        """The conversation as it stood when message `index` was about to be written."""
+        return replace(self, messages=self.messages[:index])
+
+    def to_row(self) -> dict[str, Any]:
+        """The conversation as a data row in OpenAI chat form."""
+        messages: list[dict[str, Any]] = []
+        if self.system:
+            messages.append({"role": "system", "content": self.system})
+        numbers = count(1)
+        unanswered: list[str] = []
+        for message in self.messages:
+            entry: dict[str, Any] = {"role": message.role, "content": message.content}
+            if message.reasoning:
+                entry["reasoning"] = message.reasoning
+            if message.calls:
+                entry["tool_calls"] = [_openai_call(call, f"call_{next(numbers)}") for call in message.calls]
+                unanswered = [call["id"] for call in entry["tool_calls"]]
+            if message.role == "tool" and unanswered:
+                entry["tool_call_id"] = unanswered.pop(0)
+            messages.append(entry)
+        return {"tools": json.loads(json.dumps(self.tools)), "messages": messages}
+
+
+def _openai_call(call: Call, call_id: str) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+    return {"id": call_id, "type": "function", "function": function}

@@ -1,0 +1,21 @@
+"""The errors that Needle raises for bad input. Each message names the cause and fits on one line."""
+
+
+class NeedleError(Exception):
+    """Base class of every error that the caller, not Needle, can put right."""
+
+
+class ToolError(NeedleError, ValueError):
+    """A tool cannot be declared, or a call's arguments do not fit it."""
+
+
+class WeightsError(NeedleError, ValueError):
+    """Weights cannot be found, or use something that Needle does not implement."""
+
+
+class ContextError(NeedleError, ValueError):
+    """A prompt does not fit the model's context."""
+
+
+class DataError(NeedleError, ValueError):
+    """A data file, row or run folder cannot be used."""
