@@ -1,0 +1,94 @@
+"""Calling a tool with the model's JSON arguments."""
+
+import asyncio
+import contextvars
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from needle.agent.catalogue import build_catalogue
+from needle.agent.signature import invalid_arguments, is_record, signature_of
+from needle.agent.validation import argument_errors
+from needle.errors import ToolError
+
+
+def invoke(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """Convert `arguments` and call. Bad ones raise ToolError; the tool's own exceptions pass through."""
+    result = _prepared(function, arguments)()
+    return _wait_for(result) if inspect.isawaitable(result) else result
+
+
+async def ainvoke(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """Like `invoke`, but an async tool runs on the caller's loop, and any other in a thread."""
+    call = _prepared(function, arguments)
+    result, error = await asyncio.to_thread(_outcome, call)
+    if error is not None:
+        raise error
+    return await result if inspect.isawaitable(result) else result
+
+
+def extraction_target(schema: Any) -> tuple[dict[str, Any], Callable[[dict[str, Any]], Any]]:
+    """The tool that the model fills in to extract `schema`, and what turns its arguments into the result.
+
+    A pydantic model, dataclass or TypedDict gives an instance; any other schema gives a checked dict.
+    """
+    if isinstance(schema, Mapping) and (schema.get("type") == "object" or "properties" in schema):
+        parameters = {key: value for key, value in schema.items() if key not in ("title", "description")}
+        name = schema.get("title") or "extract"
+        schema = {"name": name, "description": schema.get("description"), "parameters": parameters}
+    catalogue = build_catalogue(schema)
+    if len(catalogue.schemas) != 1:
+        raise ToolError(f"extraction takes one schema, got {len(catalogue.schemas)}")
+    target = catalogue.schemas[0]
+    cls = catalogue.functions.get(target["name"])
+    return target, signature_of(cls).convert if cls and is_record(cls) else functools.partial(
+        _checked, target
+    )
+
+
+def _checked(schema: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    if errors := argument_errors(schema, arguments):
+        raise invalid_arguments(errors)
+    return arguments
+
+
+def _prepared(function: Callable[..., Any], arguments: dict[str, Any]) -> Callable[[], Any]:
+    signature = signature_of(function)
+    if is_record(function):
+        return functools.partial(signature.convert, arguments)
+    positional, keywords = signature.bind(arguments)
+    return functools.partial(function, *positional, **keywords)
+
+
+def _outcome(call: Callable[[], Any]) -> tuple[Any, StopIteration | None]:
+    """A future cannot carry StopIteration: a tool that raised it in a thread would be awaited for ever."""
+    try:
+        return call(), None
+    except StopIteration as error:
+        return None, error
+
+
+def _wait_for(awaitable: Awaitable[Any]) -> Any:
+    async def wait() -> Any:
+        return await awaitable
+
+    def run() -> Any:
+        # With a factory, the runner leaves the thread's current loop as it was.
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            return runner.run(wait())
+
+    if not _loop_is_running():
+        return run()
+    # A notebook's loop is blocked by this very call, so the tool gets its own in another thread.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(contextvars.copy_context().run, run).result()
+
+
+def _loop_is_running() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
