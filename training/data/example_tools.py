@@ -1,4 +1,4 @@
-"""The tools of the example set: the help desk of an imaginary outdoor shop. They read tables and change nothing."""
+"""The tools of the example set: an imaginary outdoor shop's help desk. They change nothing."""
 
 from typing import Annotated, Any, Literal
 
@@ -35,7 +35,9 @@ def find_product(name: str) -> dict[str, Any]:
 
 
 @tool
-def check_stock(product_id: str, store: Literal["north", "central", "airport"] | None = None) -> dict[str, int]:
+def check_stock(
+    product_id: str, store: Literal["north", "central", "airport"] | None = None
+) -> dict[str, int]:
     """Count units in stock by product id (like P100), in one store or all."""
     if product_id not in _PRODUCTS:
         raise LookupError(f"no product with id {product_id}")

@@ -20,6 +20,7 @@ from needle.training.data.values import (
     plain,
     refuse_misnamed,
     text_field,
+    unpacked,
 )
 
 # Each field, with the names that other formats have for it.
@@ -67,7 +68,9 @@ def scan_examples(source: Source, tools: Any = None) -> Iterator[Example | DataE
             yield example
 
 
-def _read_row(row: dict[str, Any], number: int, where: str, shared_tools: tuple[Schema, ...] | None) -> Example:
+def _read_row(
+    row: dict[str, Any], number: int, where: str, shared_tools: tuple[Schema, ...] | None
+) -> Example:
     read_conversation = _read_chat_row if "messages" in row else _read_query_row
     return Example(
         id=_label(row, "id") or str(number),
@@ -79,7 +82,9 @@ def _read_row(row: dict[str, Any], number: int, where: str, shared_tools: tuple[
 
 
 def _read_query_row(row: dict[str, Any], shared_tools: tuple[Schema, ...] | None) -> Conversation:
-    refuse_misnamed(row, _QUERY_FIELDS if "query" in row else {**_QUERY_FIELDS, "messages": ("conversations",)})
+    refuse_misnamed(
+        row, _QUERY_FIELDS if "query" in row else {**_QUERY_FIELDS, "messages": ("conversations",)}
+    )
     if "query" not in row:
         is_schema = row.keys() >= {"name", "parameters"} or row.get("type") == "function"
         problem = "this is a tool schema, not an example: " if is_schema else ""
@@ -116,10 +121,7 @@ def _read_tools(row: dict[str, Any], shared_tools: tuple[Schema, ...] | None) ->
 
 @lru_cache(maxsize=16)  # rows often repeat one catalogue, and checking it is most of a row's cost
 def _catalogue_schemas(tools_json: str) -> tuple[Schema, ...]:
-    declared = json.loads(tools_json)
-    for entry in declared:
-        if not isinstance(entry, dict):
-            raise DataError(f'each of "tools" must be a schema object, not {kind_of(entry)}')
+    declared = [unpacked(entry, "tools") for entry in json.loads(tools_json)]
     return build_catalogue(unpadded_tools(declared)).schemas
 
 

@@ -51,7 +51,9 @@ def read_records(source: Source) -> Iterator[Record]:
 def _iterable_records(rows: Iterable[Any]) -> Iterator[Record]:
     for number, row in enumerate(rows, 1):
         if isinstance(row, Mapping):  # pandas fills an absent field with NaN
-            row = {str(key): item for key, item in row.items() if not (isinstance(item, float) and isnan(item))}
+            row = {
+                str(key): item for key, item in row.items() if not (isinstance(item, float) and isnan(item))
+            }
         yield f"<rows>:{number}", row
 
 
@@ -79,7 +81,9 @@ def _text_records(name: str, file: IO[str]) -> Iterator[Record]:
         if is_first and _UNDECODED_BYTE.search(line):
             raise DataError(f"{where}: {_NOT_UTF8}")
         if is_first and (line.lstrip().startswith("[") or line.strip() == "{"):
-            yield from _document_records(name, "\n" * (number - 1) + line + file.read(MAX_DOCUMENT_CHARACTERS))
+            yield from _document_records(
+                name, "\n" * (number - 1) + line + file.read(MAX_DOCUMENT_CHARACTERS)
+            )
             return
         if len(line) > MAX_LINE_CHARACTERS:
             raise DataError(f"{where}: the line is longer than {MAX_LINE_CHARACTERS:,} characters")

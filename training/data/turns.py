@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 from needle.agent.conversation import Call, Message
 from needle.agent.validation import argument_errors
 from needle.errors import DataError
-from needle.training.data.padding import ArgumentTidier, Schema
+from needle.training.data.arguments import ArgumentTidier
+from needle.training.data.padding import Schema
 from needle.training.data.values import (
     fields_of,
     is_text_part,
     kind_of,
-    located,
     list_field,
+    located,
     refuse_misnamed,
     text_field,
     unpacked,
@@ -59,8 +60,7 @@ def _read_arguments(fields: dict[str, Any], tool: Schema) -> dict[str, Any]:
     arguments = {} if stored == "" else unpacked(stored, "arguments")
     if not isinstance(arguments, dict):
         raise DataError(f'"arguments" must be an object, not {kind_of(arguments)}')
-    parameters = tool["parameters"]
-    arguments = ArgumentTidier(parameters, verbatim=isinstance(stored, str)).tidy(arguments, parameters)
+    arguments = ArgumentTidier(tool["parameters"], verbatim=isinstance(stored, str)).tidy(arguments)
     if errors := argument_errors(tool, arguments):
         raise DataError("; ".join(errors))
     return arguments
@@ -91,7 +91,9 @@ class _Chat:
         refuse_misnamed(fields, _MESSAGE_FIELDS)
         role = fields.get("role")
         if role not in ("system", "developer", "user", "assistant", "tool"):
-            raise DataError(f'"role" must be system, developer, user, assistant or tool, not {json.dumps(role)}')
+            raise DataError(
+                f'"role" must be system, developer, user, assistant or tool, not {json.dumps(role)}'
+            )
         if role == "assistant":
             self._add_assistant(fields)
         elif fields.get("tool_calls"):
@@ -136,7 +138,9 @@ class _Chat:
         if "tool_call_id" in fields and any(call.id is not None for call in candidates):
             candidates = [call for call in candidates if call.id == fields["tool_call_id"]]
             if not candidates:
-                raise DataError(f"tool_call_id {json.dumps(fields['tool_call_id'])} matches no unanswered call")
+                raise DataError(
+                    f"tool_call_id {json.dumps(fields['tool_call_id'])} matches no unanswered call"
+                )
         call = next((call for call in candidates if call.name == fields.get("name")), candidates[0])
         self._open_calls.remove(call)
         self._results[call.position] = Message("tool", _result_text(fields))
@@ -144,6 +148,8 @@ class _Chat:
 
 def _result_text(fields: dict[str, Any]) -> str:
     content = fields.get("content")
-    if isinstance(content, str) or (isinstance(content, list) and content and all(map(is_text_part, content))):
+    if isinstance(content, str) or (
+        isinstance(content, list) and content and all(map(is_text_part, content))
+    ):
         return text_field(fields, "content")
     return json.dumps(content, ensure_ascii=False)
