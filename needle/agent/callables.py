@@ -41,9 +41,10 @@ def docstring_of(function: Callable[..., Any]) -> str | None:
             return None if generated else layer.__doc__
         if inspect.isroutine(layer):
             docstring = layer.__doc__ or inspect.getdoc(layer)
+        elif isinstance(layer, functools.partial) or hasattr(layer, "__wrapped__"):
+            docstring = getattr(layer, "__dict__", {}).get("__doc__")  # its class's is about wrapping
         else:
-            is_wrapper = isinstance(layer, functools.partial) or hasattr(layer, "__wrapped__")
-            docstring = vars(layer).get("__doc__") if is_wrapper else layer.__call__.__doc__ or layer.__doc__
+            docstring = layer.__call__.__doc__ or docstring_of(type(layer))
         if docstring:
             return docstring
     return None

@@ -76,7 +76,15 @@ class _Keywords:
     ) -> dict[str, Any]:
         generated = dict(handler(schema))
         members = generated.get("anyOf", [])
+        keywords = to_jsonable_python(self._keywords)
         for target in members if {"type": "null"} in members else [generated]:
             if target != {"type": "null"}:
-                target.update(to_jsonable_python(self._keywords))
+                target.update(keywords)
+        choices = keywords.get("enum", [])
+        if choices and "type" in generated and _none_fit(choices, generated["type"]):
+            raise ToolError(f"no value in enum={choices!r:.60} fits its type, {generated['type']}")
         return generated
+
+
+def _none_fit(choices: list[Any], json_type: str) -> bool:
+    return all(value_errors({"type": json_type}, choice) for choice in choices)

@@ -5,7 +5,7 @@ import datetime
 import json
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, MappingView, Set
+from collections.abc import Iterable, Iterator, Mapping, ValuesView, Set
 from enum import Enum
 from typing import Any
 
@@ -61,7 +61,7 @@ class _Copier:
             return self._mapping(value.items())
         if isinstance(value, tuple) and hasattr(value, "_asdict"):
             return self._mapping(value._asdict().items())
-        if isinstance(value, list | tuple | deque | range | MappingView):
+        if isinstance(value, list | tuple | deque | range | ValuesView):
             return self._list(value)
         if isinstance(value, Set):
             return sorted(self._list(value), key=_set_order)
@@ -80,7 +80,7 @@ class _Copier:
         return _scalar(_text(value))
 
     def _list(self, items: Iterable[Any]) -> list[Any]:
-        copied = []
+        copied: list[Any] = []
         for item in items:
             if self._values_left <= 0:
                 return [*copied, _LEFT_OUT]

@@ -39,6 +39,11 @@ class Signature:
 
     def convert(self, arguments: Any) -> Any:
         """JSON arguments as Python values: an instance for a record class, else a dict by parameter."""
+        # Models and dataclasses would drop an undeclared name in silence.
+        if isinstance(arguments, dict) and "additionalProperties" not in self.schema:
+            unknown = [name for name in arguments if name not in self.schema["properties"]]
+            if unknown:
+                raise invalid_arguments([describe_error([name], "no such parameter") for name in unknown])
         try:
             # As JSON, so that a strict model still reads a date from a string.
             return self.adapter.validate_json(json.dumps(arguments, allow_nan=False))
@@ -89,11 +94,10 @@ def signature_of(function: Callable[..., Any]) -> Signature:
 
 def field_of(parameter: Parameter) -> FieldInfo | None:
     """The `Field` that gives a parameter's default, or that stands in the place of one."""
-    fields = [item for item in (*_metadata(parameter), parameter.default) if isinstance(item, FieldInfo)]
     if _has_plain_default(parameter):
         return None
     standing_in = parameter.default if isinstance(parameter.default, FieldInfo) else None
-    return next((field for field in reversed(fields) if not field.is_required()), standing_in)
+    return next((field for field in reversed(_fields(parameter)) if not field.is_required()), standing_in)
 
 
 def _analyse_record(cls: Any) -> Signature:
@@ -120,7 +124,8 @@ def _analyse_function(function: Callable[..., Any]) -> Signature:
         adapter, schema = _adapt(typed_dict("Arguments", fields, **options))
         for parameter in parameters:
             _show_default(parameter, schema["properties"].get(parameter.name, {}))
-            texts |= {parameter.name: text for text in _metadata(parameter) if isinstance(text, str)}
+            if notes := [note for note in _metadata(parameter) if isinstance(note, str)]:
+                texts[parameter.name] = notes[-1]
         return Signature(_finished(schema, texts), adapter, tuple(parameters))
     except Exception as error:  # as in _analyse_record
         raise _undeclarable(name_of(function), {p.name: _type(p) for p in parameters}, error) from error
@@ -169,6 +174,8 @@ def _type(parameter: Parameter) -> Any:
         annotation = type(example) if type(example) in _INFERRED_TYPES else Any
     if default is None and annotation is not Any and not _allows_none(annotation):
         annotation = Union[annotation, None]  # noqa: UP007 (not every annotation supports |)
+    if _has_plain_default(parameter) and any(not field.is_required() for field in _fields(parameter)):
+        default = pydantic.Field(default)  # as in a direct call, it outranks the one in Annotated
     return Annotated[annotation, default] if isinstance(default, FieldInfo) else annotation
 
 
@@ -196,6 +203,10 @@ def _has_plain_default(parameter: Parameter) -> bool:
 
 def _plain_default(parameter: Parameter) -> Any:
     return parameter.default if _has_plain_default(parameter) else None
+
+
+def _fields(parameter: Parameter) -> list[FieldInfo]:
+    return [item for item in (*_metadata(parameter), parameter.default) if isinstance(item, FieldInfo)]
 
 
 def _metadata(parameter: Parameter) -> tuple[Any, ...]:

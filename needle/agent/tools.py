@@ -61,7 +61,7 @@ def declared_schema(function: Any) -> dict[str, Any] | None:
 
 
 def derive_schema(function: Any, name: str | None = None, description: str | None = None) -> dict[str, Any]:
-    """The schema from the signature, with the name and description given, declared or found, in that order."""
+    """A fresh schema. Its name and description are those given, else declared, else found."""
     if not callable(function):
         raise ToolError(f"a tool must be callable, got {function!r:.60}; to name one, use tool(name=...)")
     inherited: dict[str, Any] = next(filter(None, map(declared_schema, layers(function))), {})
