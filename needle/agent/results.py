@@ -5,7 +5,7 @@ import datetime
 import json
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, ValuesView, Set
+from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
 from enum import Enum
 from typing import Any
 
