@@ -107,6 +107,13 @@ def test_arguments_are_written_as_the_decoder_writes_them(parameters, given_argu
     assert target(parameters, given_arguments) == json.dumps(expected)
 
 
+def test_times_need_no_zone_but_other_formats_are_checked():
+    parameters = record(at={**TEXT, "format": "time"}, on={**TEXT, "format": "date"})
+    assert target(parameters, {"at": "10:00"}) == '{"at": "10:00"}'
+    with pytest.raises(DataError, match="on: 'soon' is not a 'date'"):
+        target(parameters, {"on": "soon"})
+
+
 def test_a_reference_to_itself_is_an_error():
     with pytest.raises(DataError, match="leads back to itself"):
         target(record(a={"$ref": "#/properties/a"}), {"a": 1})

@@ -4,6 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from needle.agent.conversation import Call, Message
+from needle.agent.json_schema import walk
 from needle.agent.validation import argument_errors
 from needle.errors import DataError
 from needle.training.data.arguments import ArgumentTidier
@@ -60,10 +61,20 @@ def _read_arguments(fields: dict[str, Any], tool: Schema) -> dict[str, Any]:
     arguments = {} if stored == "" else unpacked(stored, "arguments")
     if not isinstance(arguments, dict):
         raise DataError(f'"arguments" must be an object, not {kind_of(arguments)}')
+    tool = _with_free_times(tool)
     arguments = ArgumentTidier(tool["parameters"], verbatim=isinstance(stored, str)).tidy(arguments)
     if errors := argument_errors(tool, arguments):
         raise DataError("; ".join(errors))
     return arguments
+
+
+def _with_free_times(tool: Schema) -> Schema:
+    """JSON Schema's times must have seconds and a zone. Published data writes "10:00", as people do."""
+    relaxed = json.loads(json.dumps(tool))
+    for schema in walk(relaxed["parameters"]):
+        if schema.get("format") in ("time", "date-time"):
+            del schema["format"]
+    return relaxed
 
 
 def read_chat(entries: list[Any], tools: tuple[Schema, ...]) -> tuple[str, tuple[Message, ...]]:
