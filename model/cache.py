@@ -1,0 +1,96 @@
+"""One sequence's keys and values, and a bounded store of finished ones for later prompts to start from."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+
+from needle.model.config import ModelConfig
+from needle.model.decoder import cache_dtype
+
+Layer = tuple[jax.Array, jax.Array]  # keys and values, [K, capacity, H] each
+
+PREFIX_STORE_BYTES = 192 * 2**20
+_CHEAP_TAIL = 96  # tokens: an entry that adds no more than this to a newer one is not worth its memory
+
+
+@dataclass(eq=False)
+class KVCache:
+    tokens: list[int]  # those whose keys and values are held; the slots after them hold leftovers
+    layers: list[Layer]
+
+    @classmethod
+    def empty(cls, config: ModelConfig, length: int) -> "KVCache":
+        shape = (config.num_kv_heads, capacity_for(length), config.head_size)
+        return cls([], [_zeros(shape, cache_dtype(config)) for _ in range(config.num_layers)])
+
+    @property
+    def capacity(self) -> int:
+        return self.layers[0][0].shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        return 2 * len(self.layers) * self.layers[0][0].nbytes
+
+    def reserve(self, length: int) -> None:
+        if length > self.capacity:
+            for index, layer in enumerate(self.layers):
+                self.layers[index] = _resize(layer, capacity_for(length))
+
+    def fork(self, keep: int, length: int) -> "KVCache":
+        """A copy of the first `keep` tokens, with room for `length`."""
+        return KVCache(self.tokens[:keep], [_resize(layer, capacity_for(length)) for layer in self.layers])
+
+
+def capacity_for(length: int) -> int:
+    """Attention reads the whole capacity, so it stays close to the length: four sizes to each doubling."""
+    step = max(128, 2 ** ((length - 1).bit_length() - 3))
+    return max(256, -(-length // step) * step)
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+class PrefixStore:
+    """Finished caches, the least recently used first. They are only ever read, so threads can share them."""
+
+    def __init__(self, max_bytes: int = PREFIX_STORE_BYTES):
+        self._max_bytes = max_bytes
+        self._entries: list[KVCache] = []
+        self._lock = threading.Lock()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(entry.nbytes for entry in self._entries)
+
+    def closest(self, tokens: Sequence[int]) -> KVCache | None:
+        with self._lock:
+            return max(self._entries, key=lambda entry: shared_length(entry.tokens, tokens), default=None)
+
+    def add(self, cache: KVCache) -> None:
+        def superseded(entry: KVCache) -> bool:
+            shared = shared_length(entry.tokens, cache.tokens)
+            return len(entry.tokens) - shared <= min(_CHEAP_TAIL, shared // 2)
+
+        with self._lock:
+            self._entries = [entry for entry in self._entries if not superseded(entry)] + [cache]
+            while len(self._entries) > 1 and self.nbytes > self._max_bytes:
+                del self._entries[0]
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _zeros(shape: tuple[int, ...], dtype: jnp.dtype) -> Layer:
+    return jnp.zeros(shape, dtype), jnp.zeros(shape, dtype)
+
+
+@partial(jax.jit, static_argnums=1)
+def _resize(layer: Layer, capacity: int) -> Layer:
+    keys, values = (
+        jnp.pad(a[:, :capacity], ((0, 0), (0, max(0, capacity - a.shape[1])), (0, 0))) for a in layer
+    )
+    return jnp.copy(keys), jnp.copy(values)

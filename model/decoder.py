@@ -1,0 +1,133 @@
+"""The decoder: one Flax NNX module for every supported family.
+
+A block is written as the steps before attention (`project`) and after it (`finish`), so that the plain
+forward pass here and the cached one in `forward.py` run the same code.
+
+Shapes: B batch, T new tokens, S attended tokens, D hidden size, V vocabulary,
+N query heads, K key/value heads, G = N / K, H head size.
+"""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from needle.model.config import ModelConfig
+from needle.model.linear import Linear
+
+
+class RMSNorm(nnx.Module):
+    def __init__(self, size: int, config: ModelConfig):
+        self.weight = nnx.Param(jnp.ones(size))
+        self.epsilon = config.norm_epsilon
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + self.epsilon) * self.weight[...]
+
+
+class Block(nnx.Module):
+    def __init__(self, config: ModelConfig, *, rngs: nnx.Rngs):
+        def linear(inputs: int, outputs: int, bias: bool = False) -> Linear:
+            return Linear(inputs, outputs, config.precision, bias=bias, rngs=rngs)
+
+        self.config = config
+        hidden, head = config.hidden_size, config.head_size
+        self.attention_norm = RMSNorm(hidden, config)
+        self.qkv = linear(hidden, (config.num_heads + 2 * config.num_kv_heads) * head, config.qkv_bias)
+        self.query_norm = RMSNorm(head, config) if config.qk_norm else None
+        self.key_norm = RMSNorm(head, config) if config.qk_norm else None
+        self.output = linear(config.num_heads * head, hidden, config.output_bias)
+        self.mlp_norm = RMSNorm(hidden, config)
+        self.gate_up = linear(hidden, 2 * config.mlp_size)
+        self.down = linear(config.mlp_size, hidden)
+
+    def project(self, x: jax.Array, rotation: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """x [T, D] and its `rope_rotation` -> queries [T, N, H], keys [T, K, H], values [T, K, H]"""
+        config = self.config
+        heads = self.qkv(self.attention_norm(x)).reshape(len(x), -1, config.head_size)
+        queries, keys, values = split_heads(heads, config)
+        if self.query_norm is not None and self.key_norm is not None:
+            queries, keys = self.query_norm(queries), self.key_norm(keys)
+        return _rope(queries, rotation) * config.attention_scale, _rope(keys, rotation), values
+
+    def finish(self, x: jax.Array, attended: jax.Array) -> jax.Array:
+        """x [T, D] and attention's output [T, N, H] -> [T, D]"""
+        x = x + self.config.residual_scale * self.output(attended.reshape(len(x), -1))
+        gate, up = jnp.split(self.gate_up(self.mlp_norm(x)), 2, axis=-1)
+        return x + self.config.residual_scale * self.down(jax.nn.silu(gate) * up)
+
+
+class Vocabulary(nnx.Module):
+    """The two ends of the decoder: from token ids, and back to logits."""
+
+    def __init__(self, config: ModelConfig, *, rngs: nnx.Rngs):
+        self.config = config
+        shape = (config.hidden_size, config.vocab_size, config.precision)
+        self.embedding = Linear(*shape, rngs=rngs)
+        self.norm = RMSNorm(config.hidden_size, config)
+        self.head = None if config.tied_embeddings else Linear(*shape, rngs=rngs)
+
+    def embed(self, ids: jax.Array) -> jax.Array:
+        """[T] -> [T, D]"""
+        return self.embedding.rows(ids) * self.config.embedding_scale
+
+    def logits(self, x: jax.Array) -> jax.Array:
+        """[T, D] -> [T, V]"""
+        head = self.embedding if self.head is None else self.head
+        return head(self.norm(x)) / self.config.logit_divisor
+
+
+class Decoder(nnx.Module):
+    def __init__(self, config: ModelConfig, *, rngs: nnx.Rngs):
+        self.config = config
+        self.vocabulary = Vocabulary(config, rngs=rngs)
+        self.blocks = nnx.List([Block(config, rngs=rngs) for _ in range(config.num_layers)])
+
+    def __call__(self, ids: jax.Array) -> jax.Array:
+        """Causal logits with no cache: [B, T] -> [B, T, V]"""
+        ids = jnp.asarray(ids)
+        positions = jnp.arange(ids.shape[1])
+        rotation = rope_rotation(jnp.tile(positions, len(ids)), self.config)
+        causal = positions[:, None] >= positions
+        x = self.vocabulary.embed(ids.reshape(-1))
+        for block in self.blocks:
+            queries, keys, values = (a.reshape(*ids.shape, *a.shape[1:]) for a in block.project(x, rotation))
+            keys, values = (a.swapaxes(1, 2).astype(cache_dtype(self.config)) for a in (keys, values))
+            x = block.finish(x, jax.vmap(attend, (0, 0, 0, None))(queries, keys, values, causal))
+        return self.vocabulary.logits(x).reshape(*ids.shape, -1)
+
+
+def attend(queries: jax.Array, keys: jax.Array, values: jax.Array, visible: jax.Array) -> jax.Array:
+    """queries [T, N, H], keys and values [K, S, H], visible [T, S] -> [T, N, H]"""
+    tokens, _, head = queries.shape
+    groups, length, _ = keys.shape
+    # The query heads that share a key head become rows of one product: [K, G * T, H].
+    rows = queries.swapaxes(0, 1).reshape(groups, -1, head).astype(keys.dtype)
+    scores = jnp.einsum("krh,ksh->krs", rows, keys, preferred_element_type=jnp.float32)
+    scores = jnp.where(visible, scores.reshape(-1, tokens, length), -1e30).reshape(groups, -1, length)
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+    mixed = jnp.einsum(
+        "krs,ksh->krh", weights.astype(values.dtype), values, preferred_element_type=jnp.float32
+    )
+    return (mixed / weights.sum(axis=-1, keepdims=True)).reshape(-1, tokens, head).swapaxes(0, 1)
+
+
+def cache_dtype(config: ModelConfig) -> jnp.dtype:
+    return jnp.dtype(jnp.float32)
+
+
+def split_heads(heads: jax.Array, config: ModelConfig) -> list[jax.Array]:
+    """[T, N + 2K, H] -> queries, keys, values"""
+    return jnp.split(heads, [config.num_heads, config.num_heads + config.num_kv_heads], axis=1)
+
+
+def rope_rotation(positions: jax.Array, config: ModelConfig) -> jax.Array:
+    """[T] -> cosines and sines [2, T, 1, H / 2]"""
+    frequencies = 1.0 / config.rope_theta ** (jnp.arange(0, config.head_size, 2) / config.head_size)
+    angles = positions[:, None, None] * frequencies
+    return jnp.stack([jnp.cos(angles), jnp.sin(angles)])
+
+
+def _rope(heads: jax.Array, rotation: jax.Array) -> jax.Array:
+    cos, sin = rotation
+    first, second = jnp.split(heads, 2, axis=-1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)

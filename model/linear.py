@@ -1,0 +1,78 @@
+"""Matrix products in bfloat16, float32 or int8, in the forms that XLA's fast CPU kernels accept.
+
+Weights are [out, in], as checkpoints store them. Inputs and outputs are float32.
+"""
+
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+_ROTATION_BLOCK = 64
+
+
+class Linear(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, precision: str, *, bias: bool = False, rngs: nnx.Rngs):
+        weight = 0.02 * jax.random.normal(rngs.params(), (outputs, inputs))
+        stored = store(weight, precision)
+        self.weight = nnx.Param(stored["weight"])  # [out, in]
+        self.scale = nnx.Param(stored["scale"]) if "scale" in stored else None  # [out], int8 only
+        self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None  # [out]
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """[..., in] -> [..., out]"""
+        rows = x.reshape(-1, x.shape[-1])
+        count = len(rows)
+        if count == 1:  # one bfloat16 or int8 row falls off the fast kernel, and is ten times slower than two
+            rows = jnp.pad(rows, ((0, 1), (0, 0)))
+        weight = self.weight[...]
+        if self.scale is None:
+            y = _product(rows.astype(weight.dtype), weight, jnp.float32)
+        else:
+            integers, row_scale = _quantize(rows)
+            y = _product(integers, weight, jnp.int32) * row_scale[:, None] * self.scale[...]
+        if self.bias is not None:
+            y += self.bias[...]
+        return y[:count].reshape(*x.shape[:-1], -1)
+
+    def rows(self, ids: jax.Array) -> jax.Array:
+        """Use the matrix as an embedding table: [...] -> [..., in]"""
+        rows = self.weight[...][ids].astype(jnp.float32)
+        return rows if self.scale is None else _rotate(rows * self.scale[...][ids][..., None])
+
+
+def store(weight: jax.Array, precision: str) -> dict[str, jax.Array]:
+    """The parameters of a `Linear` that holds `weight` [out, in]."""
+    if precision != "int8":
+        return {"weight": weight.astype(precision)}
+    integers, scale = _quantize(weight.astype(jnp.float32))
+    return {"weight": integers, "scale": scale}
+
+
+def _product(rows: jax.Array, weight: jax.Array, result: jax.typing.DTypeLike) -> jax.Array:
+    return jax.lax.dot_general(rows, weight, (((1,), (1,)), ((), ())), preferred_element_type=result)
+
+
+@jax.jit
+def _quantize(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """[N, in] -> rotated int8 rows [N, in] and their scales [N]"""
+    rows = _rotate(rows)
+    scale = jnp.maximum(jnp.abs(rows).max(axis=-1), 1e-12) / 127
+    return jnp.round(rows / scale[:, None]).astype(jnp.int8), scale
+
+
+def _rotate(x: jax.Array) -> jax.Array:
+    """Spread each outlier over its block, so that one scale a row loses little.
+
+    The rotation is orthogonal and its own inverse: applied to weights and inputs alike, it cancels.
+    """
+    block = int(np.gcd(x.shape[-1], _ROTATION_BLOCK))
+    return (x.reshape(-1, block) @ _hadamard(block)).reshape(x.shape)
+
+
+@cache
+def _hadamard(size: int) -> np.ndarray:
+    index = np.arange(size)
+    return ((-1.0) ** np.bitwise_count(index[:, None] & index) / np.sqrt(size)).astype(np.float32)

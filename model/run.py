@@ -1,0 +1,117 @@
+"""Text in, text out: `generate`, `stream_generate` and `batch_generate`.
+
+A prompt is taken as it is, with no chat template, and control tokens written in it are control tokens.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from needle.model.decoder import Decoder
+from needle.model.draft import LookupDrafter
+from needle.model.engine import BATCH_SIZE, Engine
+from needle.model.generation import Generation, Request
+from needle.model.params import Params
+from needle.model.sampling import Sampling
+from needle.model.tokenizer import Tokenizer, utf8_decoder
+
+__all__ = ["batch_generate", "generate", "stream_generate"]
+
+Prompt = str | Sequence[int]
+
+
+def generate(
+    model: Decoder,
+    params: Params,
+    tokenizer: Tokenizer,
+    prompt: Prompt,
+    max_new_tokens: int = 256,
+    temperature: float = 0.0,
+    seed: int = 0,
+    *,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    return_signals: bool = False,
+    draft: bool = True,
+) -> Any:
+    """The text that follows `prompt`; with `return_signals`, a dict as `batch_generate` gives."""
+    options: dict[str, Any] = {"temperature": temperature, "seed": seed, "top_k": top_k, "top_p": top_p}
+    return batch_generate(
+        model, params, tokenizer, [prompt], max_new_tokens, return_signals, draft=draft, **options
+    )[0]
+
+
+def stream_generate(
+    model: Decoder,
+    params: Params,
+    tokenizer: Tokenizer,
+    prompt: Prompt,
+    max_new_tokens: int = 256,
+    temperature: float = 0.0,
+    seed: int = 0,
+    *,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    draft: bool = True,
+) -> Iterator[str]:
+    """Yield the text of `generate` as it is written, in whole characters."""
+    request = _request(model, tokenizer, prompt, max_new_tokens, seed, draft)
+    engine = Engine(model.config, params, tokenizer.eos_ids)
+    decoder, sent = utf8_decoder(), 0
+    for generation in engine.stream([request], Sampling(temperature, top_k, top_p)):
+        ids = generation.ids
+        if piece := decoder.decode(tokenizer.to_bytes(ids[sent:])):
+            yield piece
+        sent = len(ids)
+
+
+def batch_generate(
+    model: Decoder,
+    params: Params,
+    tokenizer: Tokenizer,
+    prompts: Iterable[Prompt],
+    max_new_tokens: int = 96,
+    return_signals: bool = False,
+    *,
+    temperature: float = 0.0,
+    seed: int = 0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    draft: bool = True,
+    batch_size: int = BATCH_SIZE,
+) -> list[Any]:
+    """The text that follows each prompt, in order. Prompt `i` is sampled with `seed + i`.
+
+    With `return_signals` each item is a dict: `text`, `finish_reason` ("stop" or "length"), and for each
+    token but the stop token, `token_ids`, `probabilities` and `entropies` (in nats).
+    """
+    if isinstance(prompts, str):
+        raise TypeError("prompts must be a list; for one prompt use generate()")
+    requests = (_request(model, tokenizer, p, max_new_tokens, seed + i, draft) for i, p in enumerate(prompts))
+    engine = Engine(model.config, params, tokenizer.eos_ids)
+    results = {
+        generation.index: _signals(generation, tokenizer)
+        for generation in engine.stream(requests, Sampling(temperature, top_k, top_p), batch_size)
+        if generation.finished
+    }
+    return [results[i] if return_signals else results[i]["text"] for i in range(len(results))]
+
+
+def _request(
+    model: Decoder, tokenizer: Tokenizer, prompt: Prompt, limit: int, seed: int, draft: bool
+) -> Request:
+    ids = tokenizer.encode(prompt) if isinstance(prompt, str) else [int(token) for token in prompt]
+    if not all(0 <= token < model.config.vocab_size for token in ids):
+        raise ValueError(f"the prompt holds a token id outside the vocabulary of {model.config.vocab_size}")
+    return Request(ids, limit, seed, drafter=LookupDrafter(tokenizer, ids) if draft else None)
+
+
+def _signals(generation: Generation, tokenizer: Tokenizer) -> dict[str, Any]:
+    ids = generation.ids
+    tokens = generation.output[: len(ids)]
+    return {
+        "text": tokenizer.continuation_text(ids),
+        "finish_reason": "stop" if generation.stopped else "length",
+        "token_ids": ids,
+        "probabilities": [token.probability for token in tokens],
+        "entropies": [token.entropy for token in tokens],
+    }

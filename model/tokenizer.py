@@ -1,0 +1,160 @@
+"""`tokenizer.json` and SentencePiece behind one interface."""
+
+import codecs
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from needle.errors import WeightsError
+from needle.model.folder import read_settings
+
+
+class Tokenizer(ABC):
+    control_tokens: dict[str, int]  # matched whole in text, ahead of the ordinary vocabulary
+
+    def __init__(self, folder: Path):
+        settings = read_settings(folder, "special_tokens_map.json") | read_settings(
+            folder, "tokenizer_config.json"
+        )
+        named = {key: value for key, value in settings.items() if key.endswith("_token") and value}
+        named = {key: value["content"] if isinstance(value, dict) else value for key, value in named.items()}
+        self.named_tokens: dict[str, str] = {
+            key: text for key, text in named.items() if isinstance(text, str)
+        }
+        stops = [self.control_tokens.get(self.named_tokens.get("eos_token", ""))]
+        for name in ("generation_config.json", "config.json"):
+            declared = read_settings(folder, name).get("eos_token_id")
+            stops += declared if isinstance(declared, list) else [declared]
+        # The first ends a chat turn; all of them end generation.
+        self.eos_ids: tuple[int, ...] = tuple(dict.fromkeys(stop for stop in stops if stop is not None))
+        if not self.eos_ids:
+            raise WeightsError(f"{folder} names no end-of-text token (eos_token in tokenizer_config.json)")
+
+    @abstractmethod
+    def encode(self, text: str, *, continuation: bool = False) -> list[int]:
+        """Token ids, with nothing added. A `continuation` gets no leading space from the tokenizer."""
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str:
+        """The inverse of `encode`."""
+
+    @abstractmethod
+    def _vocabulary_bytes(self) -> list[bytes]: ...
+
+    @cached_property
+    def token_bytes(self) -> list[bytes]:
+        """Each token's UTF-8, which may be part of a character."""
+        table = self._vocabulary_bytes()
+        for text, token in self.control_tokens.items():
+            table[token] = text.encode()
+        return table
+
+    @cached_property
+    def control_pattern(self) -> re.Pattern[str]:
+        longest_first = sorted(self.control_tokens, key=len, reverse=True)
+        return re.compile("(" + ("|".join(map(re.escape, longest_first)) or "(?!)") + ")")
+
+    def to_bytes(self, ids: Iterable[int]) -> bytes:
+        table = self.token_bytes
+        return b"".join(table[token] for token in ids if token < len(table))  # heads are often padded
+
+    def continuation_text(self, ids: Iterable[int]) -> str:
+        """Generated tokens as text. A character that the token limit cut in half is left out."""
+        return utf8_decoder().decode(self.to_bytes(ids))
+
+
+def utf8_decoder() -> codecs.IncrementalDecoder:
+    return codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+
+class JsonTokenizer(Tokenizer):
+    def __init__(self, folder: Path):
+        import tokenizers
+
+        self._backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        self.control_tokens = {
+            token.content: i for i, token in self._backend.get_added_tokens_decoder().items()
+        }
+        decoder = self._backend.decoder
+        self._byte_level = decoder is not None and '"ByteLevel"' in json.dumps(
+            json.loads(decoder.__getstate__())
+        )
+        super().__init__(folder)
+
+    def encode(self, text: str, *, continuation: bool = False) -> list[int]:
+        if continuation and not self._byte_level:
+            # A line break takes the leading space, and is then dropped.
+            return self.encode("\n" + text)[len(self.encode("\n")) :]
+        return self._backend.encode(text, add_special_tokens=False).ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._backend.decode(list(ids), skip_special_tokens=False)
+
+    def _vocabulary_bytes(self) -> list[bytes]:
+        size = max(self._backend.get_vocab_size(), max(self.control_tokens.values(), default=0) + 1)
+        pieces = [self._backend.id_to_token(token) or "" for token in range(size)]
+        if not self._byte_level:
+            return [_piece_bytes(piece) for piece in pieces]
+        # Byte-level vocabularies write the bytes that do not print as U+0100 onwards.
+        hidden = [byte for byte in range(256) if byte <= 0x20 or 0x7F <= byte <= 0xA0 or byte == 0xAD]
+        restore = {0x100 + rank: byte for rank, byte in enumerate(hidden)}
+        return [piece.translate(restore).encode("latin-1", "replace") for piece in pieces]
+
+
+class SentencePieceTokenizer(Tokenizer):
+    def __init__(self, folder: Path):
+        from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
+
+        proto = sentencepiece_model_pb2.ModelProto.FromString((folder / "tokenizer.model").read_bytes())
+        proto.normalizer_spec.remove_extra_whitespaces = False
+        self._opening = SentencePieceProcessor(model_proto=proto.SerializeToString())
+        self._adds_space = proto.normalizer_spec.add_dummy_prefix
+        proto.normalizer_spec.add_dummy_prefix = False
+        self._continuing = SentencePieceProcessor(model_proto=proto.SerializeToString())
+        self._pieces = [piece.piece for piece in proto.pieces]
+        kinds = sentencepiece_model_pb2.ModelProto.SentencePiece
+        whole = (kinds.UNKNOWN, kinds.CONTROL, kinds.USER_DEFINED)
+        self.control_tokens = {piece.piece: i for i, piece in enumerate(proto.pieces) if piece.type in whole}
+        added = read_settings(folder, "tokenizer_config.json").get("added_tokens_decoder", {})
+        self.control_tokens |= {token["content"]: int(i) for i, token in added.items()}
+        super().__init__(folder)
+
+    def encode(self, text: str, *, continuation: bool = False) -> list[int]:
+        ids: list[int] = []
+        for index, part in enumerate(self.control_pattern.split(text)):
+            if index % 2:
+                ids.append(self.control_tokens[part])
+            else:
+                ids += (self._continuing if index or continuation else self._opening).encode(part)
+        return ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text = self.to_bytes(ids).decode(errors="replace")
+        return text.removeprefix(" ") if self._adds_space else text
+
+    def _vocabulary_bytes(self) -> list[bytes]:
+        added = max(self.control_tokens.values()) + 1 - len(self._pieces)
+        return [_piece_bytes(piece) for piece in self._pieces] + [b""] * added
+
+
+def _piece_bytes(piece: str) -> bytes:
+    if re.fullmatch(r"<0x[0-9A-F]{2}>", piece):
+        return bytes.fromhex(piece[3:5])
+    return piece.replace("\u2581", " ").encode()
+
+
+def load_tokenizer(folder: Path) -> Tokenizer:
+    for name, kind in (("tokenizer.json", JsonTokenizer), ("tokenizer.model", SentencePieceTokenizer)):
+        if (folder / name).is_file():
+            try:
+                return kind(folder)
+            except WeightsError:
+                raise
+            except Exception as error:  # `tokenizers` raises the bare type
+                raise WeightsError(f"{folder / name} cannot be read: {error}") from error
+    raise WeightsError(f"{folder} has neither tokenizer.json nor tokenizer.model")
