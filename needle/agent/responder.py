@@ -1,0 +1,114 @@
+"""A conversation in, the model's next turn out. The agent and evaluation both go through here."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from needle.agent.call_syntax import OPEN
+from needle.agent.conversation import Conversation
+from needle.agent.fetch import LoadedModel, shared_model, weights_identity
+from needle.agent.matcher import TurnConstraint
+from needle.agent.response import Response, failure, read_response
+from needle.errors import ContextError, ToolError
+from needle.model.draft import LookupDrafter
+from needle.model.hub import Weights
+
+if TYPE_CHECKING:
+    from needle.model.generation import Generation, Request
+
+MAX_CONTEXT = 8192
+_MAX_CHARS_A_TOKEN = 32  # lets an enormous text be refused without tokenizing it
+
+
+class Responder:
+    def __init__(
+        self,
+        weights: Weights = None,
+        *,
+        constrained: bool = True,
+        quantize: str | None = None,
+        max_context: int = MAX_CONTEXT,
+    ):
+        self._weights = weights
+        self._constrained = constrained
+        self._quantize = quantize
+        self._max_context = max_context
+
+    @cached_property
+    def model(self) -> LoadedModel:
+        return shared_model(self._weights, self._quantize)
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return weights_identity(self._weights) | {"quantize": self._quantize}
+
+    @property
+    def context(self) -> int:
+        return min(self._max_context, self.model.engine.config.max_positions)
+
+    def prompt(self, conversation: Conversation, reserve: int) -> list[int]:
+        """The prompt's ids. Raises ContextError unless `reserve` more tokens fit after them."""
+        chars = sum(len(message.content) for message in conversation.messages) + len(
+            conversation.system or ""
+        )
+        size = f"{chars:,} characters"
+        if chars <= self.context * _MAX_CHARS_A_TOKEN:
+            ids = self.model.format.prompt_ids(conversation)
+            if len(ids) + reserve <= self.context:
+                return ids
+            size = f"{len(ids):,} tokens"
+        raise ContextError(
+            f"the prompt ({size}, with {len(conversation.tools)} tools) and max_new_tokens={reserve} do not fit "
+            f"the context of {self.context:,} tokens; shorten them or raise max_context"
+        )
+
+    def respond(
+        self, conversation: Conversation, max_new_tokens: int = 256, tool_choice: str = "auto"
+    ) -> Response:
+        [(_, response)] = self.respond_all([conversation], max_new_tokens, tool_choice)
+        return response
+
+    def respond_all(
+        self, conversations: Iterable[Conversation], max_new_tokens: int = 256, tool_choice: str = "auto"
+    ) -> Iterator[tuple[int, Response]]:
+        """Batched. Yields (position in the input, response) as each finishes, and reads only a few ahead."""
+        running: dict[int, tuple[int, Conversation]] = {}  # by the engine's index
+        refused: list[tuple[int, Response]] = []
+
+        def requests() -> Iterator["Request"]:
+            indices = count()
+            for position, conversation in enumerate(conversations):
+                try:
+                    request = self._request(conversation, max_new_tokens, tool_choice)
+                except (ContextError, ToolError) as error:
+                    code = "context_overflow" if isinstance(error, ContextError) else "bad_tools"
+                    refused.append((position, failure(code, str(error))))
+                else:
+                    running[next(indices)] = position, conversation
+                    yield request
+
+        for generation in self.model.engine.stream(requests()):
+            if generation.finished:
+                position, conversation = running.pop(generation.index)
+                yield position, self._response(generation, conversation)
+            while refused:
+                yield refused.pop(0)
+        yield from refused
+
+    def _request(self, conversation: Conversation, max_new_tokens: int, tool_choice: str) -> "Request":
+        from needle.model.generation import Request
+
+        prompt = self.prompt(conversation, max_new_tokens)
+        tokenizer = self.model.format.tokenizer
+        constraint = None
+        if self._constrained or tool_choice != "auto":
+            constraint = self.model.grammars.start(conversation.tools, tool_choice)
+        opening = tokenizer.encode(OPEN, continuation=True)[0]
+        return Request(prompt, max_new_tokens, 0, constraint, LookupDrafter(tokenizer, prompt), opening)
+
+    def _response(self, generation: "Generation", conversation: Conversation) -> Response:
+        constraint = generation.request.constraint
+        if isinstance(constraint, TurnConstraint) and constraint.error:
+            return failure("bad_tools", f"the grammar failed while decoding: {constraint.error}")
+        return read_response(generation, conversation.tools, self.model.format.tokenizer)

@@ -1,0 +1,63 @@
+"""A model's own chat template, rendered in a sandbox and with the conventions of transformers."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NoReturn
+
+from jinja2 import TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from needle.errors import WeightsError
+from needle.model.folder import read_settings
+
+# For base models, which bring no template.
+_PLAIN = (
+    "{% for message in messages %}{{ message.role }}:\n{{ message.content }}{{ eos_token or '' }}\n{% endfor %}"
+    "{% if add_generation_prompt %}assistant:\n{% endif %}"
+)
+
+
+class ChatTemplate:
+    def __init__(self, folder: Path, named_tokens: dict[str, str]):
+        self.source = _read_source(folder)
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        environment.filters["tojson"] = to_json
+        environment.globals |= named_tokens
+        environment.globals |= {
+            "raise_exception": _raise,
+            "strftime_now": lambda form: datetime.now().strftime(form),
+        }
+        try:
+            self._template = environment.from_string(self.source)
+        except TemplateError as error:
+            raise WeightsError(f"the chat template in {folder} cannot be read: {error}") from None
+
+    def render(
+        self, messages: list[dict[str, Any]], tools: list[dict[str, Any]] | None, *, prompt: bool
+    ) -> str:
+        try:
+            return self._template.render(messages=messages, tools=tools, add_generation_prompt=prompt)
+        except TemplateError as error:
+            raise WeightsError(f"the model's chat template refuses this conversation: {error}") from None
+
+
+def to_json(value: Any, **options: Any) -> str:
+    """Jinja's own filter escapes HTML and sorts keys, which no model was trained on."""
+    return json.dumps(value, **{"ensure_ascii": False, **options})
+
+
+def _read_source(folder: Path) -> str:
+    if (path := folder / "chat_template.jinja").is_file():
+        return path.read_text(encoding="utf-8-sig")
+    source = read_settings(folder, "tokenizer_config.json").get("chat_template")
+    if isinstance(source, list):
+        named = {entry["name"]: entry["template"] for entry in source}
+        source = named.get("tool_use") or named.get("default")
+    return source or _PLAIN
+
+
+def _raise(message: str) -> NoReturn:
+    raise TemplateError(message)

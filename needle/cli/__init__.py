@@ -1,0 +1,32 @@
+"""The `needle` command. Its modules only parse arguments and print."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from needle.cli import data, evaluate
+from needle.errors import NeedleError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"needle: error: {message} (see `{self.prog} --help`)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="needle", description="A small language model that calls Python functions.")
+    parser.add_argument("--version", action="version", version=f"needle {version('needle-jax')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (data, evaluate):
+        module.register(commands)
+    args = parser.parse_args(argv)
+    try:
+        return args.handler(args)
+    except (NeedleError, OSError) as error:
+        print("needle: error:", " ".join(str(error).splitlines()), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("needle: interrupted", file=sys.stderr)
+        return 130
