@@ -1,0 +1,108 @@
+"""`needle data check`: find a data file's problems, or describe it."""
+
+import argparse
+from collections import Counter
+from statistics import median_low
+from typing import TYPE_CHECKING, Any
+
+from needle.cli.options import positive_int
+from needle.errors import WeightsError
+
+if TYPE_CHECKING:
+    from needle.training.data.check import DataCheck, Duplicate
+
+_MAX_LISTED = 50
+
+
+def register(commands: argparse._SubParsersAction) -> None:
+    data = commands.add_parser("data", help="work with data files")
+    check = data.add_subparsers(metavar="ACTION", required=True).add_parser(
+        "check",
+        help="report every problem in a data file, or describe it",
+        description="Report every problem as file:line: cause. If there is none, describe the data.",
+    )
+    check.add_argument("file", help="a .jsonl, .json or .gz file, or example:train or example:test")
+    check.add_argument("--tools", metavar="FILE", help="a .py or .json catalogue for rows that have no tools")
+    check.add_argument("--weights", help="the model whose tokenizer and chat template to use")
+    check.add_argument(
+        "--show", metavar="N", type=positive_int, help="only print row N, as the model sees it"
+    )
+    check.set_defaults(handler=_handle)
+
+
+def _handle(args: argparse.Namespace) -> int:
+    from needle.agent.catalogue import load_catalogue
+
+    tools = load_catalogue(args.tools) if args.tools else None
+    return _show(args, tools) if args.show else _check(args, tools)
+
+
+def _show(args: argparse.Namespace, tools: Any) -> int:
+    from needle.agent.chat_format import load_chat_format
+    from needle.training.data.check import TRAINED_CLOSE, TRAINED_OPEN, example_at, marked_text
+
+    example = example_at(args.file, args.show, tools)
+    text = marked_text(example, load_chat_format(args.weights))
+    print(
+        f"{example.where} (training learns from the text {TRAINED_OPEN}in brackets{TRAINED_CLOSE})\n\n{text}"
+    )
+    return 0
+
+
+def _check(args: argparse.Namespace, tools: Any) -> int:
+    from needle.agent.chat_format import load_chat_format
+    from needle.training.data.check import DataCheck
+
+    try:
+        chat_format = load_chat_format(args.weights)
+    except WeightsError:
+        _report(DataCheck(), args.file, tools)  # everything but the token counts works offline
+        raise
+    return _report(DataCheck(chat_format), args.file, tools)
+
+
+def _report(check: "DataCheck", file: str, tools: Any) -> int:
+    bad = 0
+    for problem in check.problems(file, tools):
+        print(problem)
+        bad += 1
+    if bad:
+        print(f"problems: {bad:,}, good rows: {check.rows:,}")
+        return 1
+    print(f"{file}: no problems")
+    print(f"rows             {check.rows:,}")
+    print(f"assistant turns  {check.assistant_turns:,}")
+    print(f"no-call rows     {check.no_call_rows:,} ({check.no_call_rows / check.rows:.1%})")
+    if check.tokens:
+        print(f"tokens a row     {_spread(check.tokens)}")
+        print(f"  trained on     {_spread(check.trained_tokens)}")
+    print(f"duplicates       {len(check.duplicates):,}")
+    _print_lines([_describe(duplicate) for duplicate in check.duplicates])
+    _print_counts("calls by tool", check.calls)
+    _print_counts("rows by category", check.categories)
+    return 0
+
+
+def _spread(lengths: list[int]) -> str:
+    return (
+        f"min {min(lengths):,}, median {median_low(lengths):,}, max {max(lengths):,}, total {sum(lengths):,}"
+    )
+
+
+def _describe(duplicate: "Duplicate") -> str:
+    return (
+        f"{duplicate.where} repeats {duplicate.first}{' with other calls' if duplicate.calls_differ else ''}"
+    )
+
+
+def _print_counts(title: str, counts: Counter[str]) -> None:
+    if counts:
+        print(title)
+        _print_lines([f"{count:>7,}  {name}" for name, count in counts.most_common()])
+
+
+def _print_lines(lines: list[str]) -> None:
+    for line in lines[:_MAX_LISTED]:
+        print(f"  {line}")
+    if len(lines) > _MAX_LISTED:
+        print(f"  ... and {len(lines) - _MAX_LISTED:,} more")
