@@ -71,7 +71,7 @@ def test_problems_are_found_even_without_a_tokenizer(check, tmp_path):
 
 
 def test_show_marks_only_the_assistants_tokens(check):
-    code, output = check(["{", row("Where is my parcel?", 48213)], "--show", "2")
+    code, output = check(["{oops}", row("Where is my parcel?", 48213)], "--show", "2")
     heading, text = output.split("\n", 1)
     (trained,) = re.findall("⟦(.*?)⟧", text, re.DOTALL)
     assert code == 0
@@ -82,6 +82,6 @@ def test_show_marks_only_the_assistants_tokens(check):
 
 @pytest.mark.parametrize(("number", "message"), [("1", "rows.jsonl:1: invalid JSON"), ("3", "no row 3")])
 def test_show_needs_a_good_row(check, number, message):
-    code, output = check(["{", row("a")], "--show", number)
+    code, output = check(["{oops}", row("a")], "--show", number)
     assert code == 1
     assert message in output
