@@ -1,0 +1,82 @@
+"""`needle eval`, `needle compare` and `needle merge`."""
+
+import argparse
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from needle.cli.options import add_model_options, positive_int
+
+if TYPE_CHECKING:
+    from needle.training.evaluation import Evaluation
+
+
+def register(commands: argparse._SubParsersAction) -> None:
+    run = commands.add_parser("eval", help="score a model on a data set or on BFCL")
+    run.add_argument("data", help="a data file, example:test, or bfcl:CATEGORY,...[@FOLDER] (bfcl:all)")
+    run.add_argument("--out", metavar="DIR", help="keep the run here; the same command resumes it")
+    run.add_argument("--tools", type=Path, metavar="FILE", help="tools.py or tools.json, for rows with none")
+    run.add_argument("--system", metavar="TEXT", help="a system prompt, for rows with none")
+    run.add_argument("--limit", type=positive_int, metavar="N", help="score a seeded sample of N rows")
+    run.add_argument("--seed", type=int, default=0, help="the sample's seed (default: 0)")
+    run.add_argument("--shard", metavar="I/N", help="score part I of N, counted from 1")
+    run.add_argument("--episodes", action="store_true", help="also score whole runs; this executes --tools")
+    run.add_argument("--no-progress", dest="progress", action="store_false", help="hide the progress bar")
+    add_model_options(run)
+    run.set_defaults(handler=_evaluate, max_new_tokens=None)  # the default depends on the data
+
+    compare = commands.add_parser("compare", help="the paired difference between two runs")
+    compare.add_argument("a", metavar="A", help="the baseline's folder")
+    compare.add_argument("b", metavar="B", help="the other run's folder")
+    compare.set_defaults(handler=_compare)
+
+    merge = commands.add_parser("merge", help="join the shards of a run")
+    merge.add_argument("folders", nargs="+", metavar="DIR", help="every shard's folder")
+    merge.add_argument("--out", metavar="DIR", required=True, help="the folder for the whole run")
+    merge.set_defaults(handler=_merge)
+
+    for parser in run, compare, merge:
+        parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+
+
+def _evaluate(args: argparse.Namespace) -> int:
+    from needle.training.evaluation import evaluate
+
+    result = evaluate(
+        args.data,
+        args.weights,
+        tools=args.tools,
+        system=args.system,
+        out=args.out,
+        limit=args.limit,
+        seed=args.seed,
+        shard=args.shard,
+        episodes=args.episodes,
+        constrained=args.constrained,
+        quantize=args.quantize,
+        max_new_tokens=args.max_new_tokens,
+        progress=args.progress,
+    )
+    return _print_run(result, args)
+
+
+def _merge(args: argparse.Namespace) -> int:
+    from needle.training.evaluation import merge
+
+    return _print_run(merge(args.folders, args.out), args)
+
+
+def _compare(args: argparse.Namespace) -> int:
+    from needle.training.evaluation import compare
+
+    comparison = compare(args.a, args.b)
+    print(json.dumps(asdict(comparison)) if args.json else comparison)
+    return 0
+
+
+def _print_run(result: "Evaluation", args: argparse.Namespace) -> int:
+    print(json.dumps(result.summary) if args.json else result)
+    if args.out and not args.json:
+        print(f"\nReport: {result.folder / 'report.html'}")
+    return 0

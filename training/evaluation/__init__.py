@@ -1,0 +1,8 @@
+"""Batch evaluation: how good a model is on a set of tools, where it fails, and whether a change helped."""
+
+from needle.training.evaluation.comparison import Comparison, compare
+from needle.training.evaluation.merging import merge
+from needle.training.evaluation.result import Evaluation, load_evaluation
+from needle.training.evaluation.runner import evaluate
+
+__all__ = ["Comparison", "Evaluation", "compare", "evaluate", "load_evaluation", "merge"]

@@ -1,0 +1,40 @@
+"""What an evaluation asks and expects, in one shape for every source of data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from needle.agent.conversation import Conversation
+from needle.training.data import read_examples
+
+# The calls that a turn should make: [] for none, and None where any call will do.
+Expected = list[dict[str, Any]] | None
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    category: str | None
+    where: str
+    conversation: Conversation
+    targets: list[tuple[int, Expected]]  # each scored turn's place among the messages, and its calls
+    results: list[Any] | None = None  # what an episode's tools should return, where the row says
+
+
+def read_cases(source: Any, tools: Any) -> Iterator[Case]:
+    for example in read_examples(source, tools):
+        targets: list[tuple[int, Expected]] = [
+            (place, [call.to_dict() for call in message.calls])
+            for place, message in enumerate(example.conversation.messages)
+            if message.role == "assistant"
+        ]
+        yield Case(
+            example.id, example.category, example.where, example.conversation, targets, example.results
+        )
+
+
+def with_system(case: Case, system: str | None) -> Case:
+    """The case with `system` as its system prompt, unless it has its own."""
+    if case.conversation.system or not system:
+        return case
+    return replace(case, conversation=replace(case.conversation, system=system))

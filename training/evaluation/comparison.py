@@ -1,0 +1,130 @@
+"""The paired comparison of two runs."""
+
+import hashlib
+import json
+import os
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from needle.errors import DataError
+from needle.training.evaluation.folder import EPISODES, RECORDS, RunFolder
+from needle.training.evaluation.intervals import Ratio
+from needle.training.evaluation.result import Evaluation
+from needle.training.evaluation.tables import cells, printable, text_table
+
+_MOST_ROWS_PRINTED = 20
+
+Run = Evaluation | str | os.PathLike[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """`summary` holds a, b and b minus a. `fixed` and `broken` list the turns whose verdict changed."""
+
+    summary: dict[str, Any]
+    fixed: list[dict[str, Any]]
+    broken: list[dict[str, Any]]
+
+    def __str__(self) -> str:
+        summary = self.summary
+        groups = [("Exact match", summary["overall"])]
+        groups += [(f"  {name}", figures) for name, figures in summary["categories"].items()]
+        if summary["episodes"]:
+            groups.append(("Episode success", summary["episodes"]))
+        rows = [
+            (name, cells(each["a"])[0], cells(each["b"])[0], *cells(each["difference"], "difference"))
+            for name, each in groups
+        ]
+        parts = [
+            f"{summary['rows']:,} rows in common "
+            f"({summary['only_a']:,} only in A, {summary['only_b']:,} only in B)",
+            text_table([("", "A", "B", "B - A", "95% interval", "n"), *rows]),
+            _listing("Fixed", self.fixed, "was"),
+            _listing("Broken", self.broken, "now"),
+        ]
+        return "\n\n".join(parts)
+
+    __repr__ = __str__
+
+
+@dataclass
+class _Paired:
+    a: Ratio = field(default_factory=Ratio)
+    b: Ratio = field(default_factory=Ratio)
+    gain: Ratio = field(default_factory=Ratio)
+
+    def add(self, right_in_a: int, right_in_b: int, trials: int) -> None:
+        self.a.add(right_in_a, trials)
+        self.b.add(right_in_b, trials)
+        self.gain.add(right_in_b - right_in_a, trials)
+
+    def figures(self) -> dict[str, Any]:
+        return {"a": self.a.proportion(), "b": self.b.proportion(), "difference": self.gain.difference()}
+
+
+def compare(a: Run, b: Run) -> Comparison:
+    """Pairs two runs on the ids that they share. Prompts and tools may differ; questions and answers not."""
+    first, second = (RunFolder(run.folder if isinstance(run, Evaluation) else run) for run in (a, b))
+    first.settings(), second.settings()
+    unpaired = {record["id"]: (_question(record), _failures(record)) for record in first.read(RECORDS)}
+    overall, only_b = _Paired(), 0
+    categories: dict[str, _Paired] = defaultdict(_Paired)
+    changes = []
+    for record in second.read(RECORDS):
+        if record["id"] not in unpaired:
+            only_b += 1
+            continue
+        (question, before), after = unpaired.pop(record["id"]), _failures(record)
+        if question != _question(record):
+            raise DataError(
+                f"the runs used different data: row {record['id']!r} has another query or answer in each"
+            )
+        for group in [overall] if record["category"] is None else [overall, categories[record["category"]]]:
+            group.add(before.count(None), after.count(None), len(after))
+        for number, (turn, old, new) in enumerate(zip(record["turns"], before, after, strict=True), 1):
+            if (old is None) != (new is None):
+                change = {"id": record["id"], "turn": number, "query": turn["query"], "failure": old or new}
+                changes.append((record["index"], new is None, change))
+    if not overall.a.rows:
+        raise DataError(f"{first.path} and {second.path} have no row id in common")
+    changes.sort(key=lambda entry: entry[0])
+    summary = {
+        "rows": overall.a.rows,
+        "only_a": len(unpaired),
+        "only_b": only_b,
+        "overall": overall.figures(),
+        "categories": {name: categories[name].figures() for name in sorted(categories)},
+        "episodes": _paired_episodes(first, second),
+    }
+    fixed = [change for _, improved, change in changes if improved]
+    return Comparison(summary, fixed, [change for _, improved, change in changes if not improved])
+
+
+def _question(record: dict[str, Any]) -> bytes:
+    asked = [(turn["query"], turn["after_results"], turn["expected"]) for turn in record["turns"]]
+    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).digest()
+
+
+def _failures(record: dict[str, Any]) -> tuple[str | None, ...]:
+    return tuple(turn["failure"] for turn in record["turns"])
+
+
+def _paired_episodes(first: RunFolder, second: RunFolder) -> dict[str, Any] | None:
+    before = {episode["id"]: episode["success"] for episode in first.read(EPISODES)}
+    paired = _Paired()
+    for episode in second.read(EPISODES):
+        if episode["id"] in before:
+            paired.add(before[episode["id"]], episode["success"], 1)
+    return paired.figures() if paired.a.rows else None
+
+
+def _listing(title: str, changes: list[dict[str, Any]], tense: str) -> str:
+    lines = [f"{title}: {len(changes):,}"]
+    for change in changes[:_MOST_ROWS_PRINTED]:
+        turn = f" turn {change['turn']}" if change["turn"] > 1 else ""
+        query = printable(" ".join(change["query"].split())[:60])
+        lines.append(f"  {printable(change['id'])}{turn} ({tense} {change['failure']}): {query}")
+    if len(changes) > _MOST_ROWS_PRINTED:
+        lines.append(f"  and {len(changes) - _MOST_ROWS_PRINTED:,} more")
+    return "\n".join(lines)

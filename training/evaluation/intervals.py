@@ -1,0 +1,134 @@
+"""Estimates with 95% intervals. Rows are independent; the turns and arguments within a row are not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import hypot, sqrt
+from statistics import NormalDist, fmean
+from typing import Any
+
+import numpy as np
+
+Estimate = dict[str, Any]  # value, low, high (None where undefined) and n
+
+BINS = 10
+_Z = NormalDist().inv_cdf(0.975)
+_FEWEST_ROWS_FOR_DELONG = 10
+_SIGNS = np.array(list(product((-1.0, 1.0), repeat=BINS)))
+_NOISE = np.random.default_rng(0).standard_normal((2000, BINS))
+
+
+def undefined(n: int = 0) -> Estimate:
+    return {"value": None, "low": None, "high": None, "n": n}
+
+
+def _estimate(value: float, low: float, high: float, n: int, floor: float = 0.0) -> Estimate:
+    figures = {"value": value, "low": max(floor, low), "high": min(1.0, high)}
+    return {name: round(float(figure), 6) for name, figure in figures.items()} | {"n": n}
+
+
+def wilson(share: float, effective_n: float, n: int) -> Estimate:
+    pull = _Z**2 / effective_n
+    centre = (share + pull / 2) / (1 + pull)
+    reach = sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return _estimate(share, centre - reach, centre + reach, n)
+
+
+@dataclass(slots=True)
+class Ratio:
+    """Hits over trials, added a row at a time, with the sums that give its variance between rows."""
+
+    rows: int = 0
+    hits: int = 0
+    trials: int = 0
+    hits_squared: int = 0
+    trials_squared: int = 0
+    products: int = 0
+
+    def add(self, hits: int, trials: int) -> None:
+        self.rows += trials > 0
+        self.hits += hits
+        self.trials += trials
+        self.hits_squared += hits * hits
+        self.trials_squared += trials * trials
+        self.products += hits * trials
+
+    def _scatter(self, share: float) -> float:
+        """The sum over rows of (hits - share * trials) squared."""
+        return max(0.0, self.hits_squared - 2 * share * self.products + share**2 * self.trials_squared)
+
+    def proportion(self) -> Estimate:
+        """Wilson's interval on the effective sample size, which is n itself when a row is one trial."""
+        if not self.trials:
+            return undefined()
+        share = self.hits / self.trials
+        size = self.trials**2 / self.trials_squared  # if the trials of a row always agreed
+        if self.rows > 1 and 0 < share < 1:
+            variance = self._scatter(share) / self.trials**2 * self.rows / (self.rows - 1)
+            size = max(size, share * (1 - share) / variance) if variance else self.trials
+        return wilson(share, min(size, self.trials), self.trials)
+
+    def difference(self) -> Estimate:
+        """For hits that are paired gains and losses: Bonett and Price's interval, taken over rows."""
+        if not self.trials:
+            return undefined()
+        padding = self.trials / self.rows  # one imagined row all gained, and one all lost
+        total = self.trials + 2 * padding
+        centre = self.hits / total
+        reach = _Z * sqrt(self._scatter(centre) + 2 * padding**2 * (1 + centre**2)) / total
+        return _estimate(self.hits / self.trials, centre - reach, centre + reach, self.trials, floor=-1.0)
+
+
+def mean_of(estimates: Sequence[Estimate]) -> Estimate:
+    """The unweighted mean of independent proportions, with their intervals combined by MOVER."""
+    mean = fmean(estimate["value"] for estimate in estimates)
+    below = hypot(*(estimate["value"] - estimate["low"] for estimate in estimates)) / len(estimates)
+    above = hypot(*(estimate["high"] - estimate["value"] for estimate in estimates)) / len(estimates)
+    return _estimate(mean, mean - below, mean + above, sum(estimate["n"] for estimate in estimates))
+
+
+def auroc(confidence: np.ndarray, correct: np.ndarray, row: np.ndarray) -> Estimate:
+    """DeLong's variance summed within rows (Obuchowski), as the effective size of a Wilson interval."""
+    right, wrong = confidence[correct], confidence[~correct]
+    if not len(right) or not len(wrong):
+        return undefined(len(confidence))
+    wins, losses = _share_below(right, wrong), 1 - _share_below(wrong, right)
+    area = float(wins.mean())
+    influence = np.empty(len(confidence))
+    influence[correct], influence[~correct] = (wins - area) / len(right), (losses - area) / len(wrong)
+    variance = float(np.square(np.bincount(row, influence)).sum())
+    # The variance is at most area * (1 - area) / size, which stands in where DeLong's cannot be trusted.
+    size: float = min(len(np.unique(row[correct])), len(np.unique(row[~correct])))
+    if size >= _FEWEST_ROWS_FOR_DELONG and variance > 1e-15:
+        size = area * (1 - area) / variance
+    return wilson(area, size, len(confidence))
+
+
+def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    ranked = np.sort(others)
+    return (ranked.searchsorted(values, "left") + ranked.searchsorted(values, "right")) / (2 * len(others))
+
+
+def confidence_bin(confidence: Any) -> Any:
+    return np.minimum(np.multiply(confidence, BINS).astype(int), BINS - 1)
+
+
+def calibration_error(confidence: np.ndarray, correct: np.ndarray, row: np.ndarray) -> Estimate:
+    """The expected calibration error over equal bins.
+
+    Noise inflates a sum of absolute gaps, so a bootstrap interval would miss a calibrated model's zero.
+    The lower end takes off all that noise could add; the upper end adds the widest signed sum's error.
+    """
+    n = len(confidence)
+    if not n:
+        return undefined()
+    gaps = np.zeros((row.max() + 1, BINS))
+    np.add.at(gaps, (row, confidence_bin(confidence)), correct - confidence)
+    error = np.abs(gaps.sum(0)).sum() / n
+    spread = gaps.T @ gaps
+    scales, axes = np.linalg.eigh(spread)
+    root = (axes * np.sqrt(scales.clip(0))) @ axes.T
+    inflation = np.quantile(np.abs(_NOISE @ root).sum(1), 0.975)
+    # Two imagined confident mistakes keep a few lucky rows from looking certain.
+    widest = ((_SIGNS @ spread) * _SIGNS).sum(1).max() + 2 * (n / len(gaps)) ** 2
+    return _estimate(error, error - inflation / n, error + _Z * sqrt(widest) / n, n)

@@ -1,0 +1,96 @@
+"""Reads and checks the data once, and chooses the rows of a run.
+
+Checked cases wait in a temporary file. So memory stays flat, a generator works as a source, and a file
+that is edited during the run cannot change it.
+"""
+
+import hashlib
+import json
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from typing import IO, Any
+
+import numpy as np
+
+from needle.agent.conversation import Call, Conversation, Message
+from needle.errors import DataError
+from needle.training.evaluation.cases import Case
+
+
+class Plan:
+    def __init__(self, cases: Iterable[Case], spool: IO[bytes], seed: int) -> None:
+        self._spool = spool
+        draws, strata = array("Q"), array("I")
+        categories: dict[str | None, int] = {}
+        digest = hashlib.sha256()
+        tools = None
+        for case in cases:
+            # Rows tend to share one catalogue, which can be far larger than they are.
+            previous, tools = tools, json.dumps(case.conversation.tools)
+            content = json.dumps(_content(case))
+            line = f"{'' if tools == previous else tools}\t{content}"
+            spool.write(f"{json.dumps(case.where)}\t{line}\n".encode())
+            digest.update(line.encode())
+            draws.append(_draw(seed, case.id))
+            strata.append(categories.setdefault(case.category, len(categories)))
+        self.sha256, self.rows = digest.hexdigest(), len(draws)
+        self._draws, self._strata = np.asarray(draws), np.asarray(strata)
+        if not self.rows:
+            raise DataError("the data has no rows")
+        self._refuse_repeated_ids()
+
+    def choose(self, limit: int | None, shard: tuple[int, int] | None, by_category: bool) -> np.ndarray:
+        """A mask of the rows to run. A larger sample contains every smaller one with the same seed."""
+        order = np.argsort(self._draws)
+        if by_category:
+            rank = np.empty(self.rows, int)
+            for stratum in np.unique(self._strata):
+                members = self._strata[order] == stratum
+                rank[members] = np.arange(members.sum())
+            order = order[np.argsort(rank, kind="stable")]
+        sample = np.sort(order[:limit])
+        chosen = np.zeros(self.rows, bool)
+        chosen[sample[shard[0] - 1 :: shard[1]] if shard else sample] = True
+        return chosen
+
+    def cases(self, wanted: np.ndarray) -> Iterator[tuple[int, Case]]:
+        self._spool.seek(0)
+        tools: tuple[dict[str, Any], ...] = ()
+        for index, line in enumerate(self._spool):
+            where, new_tools, content = line.split(b"\t")
+            if new_tools:
+                tools = tuple(json.loads(new_tools))
+            if wanted[index]:
+                yield index, _case(json.loads(content), json.loads(where), tools)
+
+    def _refuse_repeated_ids(self) -> None:
+        draws, counts = np.unique(self._draws, return_counts=True)
+        if counts.max() > 1:
+            sharing = self.cases(self._draws == draws[counts.argmax()])
+            (_, first), (_, second) = next(sharing), next(sharing)
+            raise DataError(f"{second.where}: the id {second.id!r} is already used at {first.where}")
+
+
+def _draw(seed: int, case_id: str) -> int:
+    """A row's place in the lottery, whatever other rows the data holds."""
+    return int.from_bytes(hashlib.blake2b(json.dumps([seed, case_id]).encode(), digest_size=8).digest())
+
+
+def _content(case: Case) -> dict[str, Any]:
+    return {
+        "id": case.id,
+        "category": case.category,
+        "system": case.conversation.system,
+        "messages": [asdict(message) for message in case.conversation.messages],
+        "targets": case.targets,
+        "results": case.results,
+    }
+
+
+def _case(content: dict[str, Any], where: str, tools: tuple[dict[str, Any], ...]) -> Case:
+    messages = tuple(
+        Message(**entry | {"calls": tuple(Call(**call) for call in entry["calls"])})
+        for entry in content.pop("messages")
+    )
+    return Case(where=where, conversation=Conversation(tools, messages, content.pop("system")), **content)

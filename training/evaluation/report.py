@@ -1,0 +1,93 @@
+"""The self-contained HTML report. It has no script: its filter is plain CSS."""
+
+import heapq
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from importlib.resources import files
+from itertools import islice
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from needle.training.evaluation.folder import EPISODES, RECORDS, RunFolder
+from needle.training.evaluation.scoring import predicted_calls
+from needle.training.evaluation.tables import cells, headline, label
+
+# These keep the page quick to open however large the run is. The folder's other files hold everything.
+_FAILURES_PER_CLASS = 150
+_TABLE_ROWS = 300
+_MATRIX_TOOLS = 16
+_EXCERPT = 1200
+
+
+def render_report(folder: RunFolder, summary: dict[str, Any]) -> str:
+    jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    jinja.filters.update(label=label, cells=cells, excerpt=_excerpt, call=_call, json=_json)
+    template = jinja.from_string((files(__package__) / "report.html.jinja").read_text("utf-8"))
+    failed_episodes = (episode for episode in folder.read(EPISODES) if not episode["success"])
+    return template.render(
+        settings=folder.settings(),
+        summary=summary,
+        headline=headline(summary),
+        categories=list(summary["categories"].items()),
+        tools=sorted(summary["tools"].items(), key=lambda entry: -_failure_count(entry[1])),
+        matrix=_matrix(summary["confusion"]),
+        mixups=[pair for pair in summary["confusion"] if pair["expected"] != pair["predicted"]],
+        failures=_first_failures(folder.read(RECORDS)),
+        episodes=list(islice(failed_episodes, _FAILURES_PER_CLASS)),
+        failures_per_class=_FAILURES_PER_CLASS,
+        table_rows=_TABLE_ROWS,
+    )
+
+
+def _failure_count(figures: dict[str, Any]) -> int:
+    return sum(failure["count"] for failure in figures["failures"].values())
+
+
+def _matrix(confusion: list[dict[str, Any]]) -> dict[str, Any]:
+    """The confusion matrix of the most confused tools. The others share one row and one column."""
+    mistakes: Counter[str] = Counter()
+    for pair in confusion:
+        for name in filter(None, (pair["expected"], pair["predicted"])):
+            mistakes[name] += pair["count"] * (pair["expected"] != pair["predicted"])
+    shown = sorted(name for name, _ in mistakes.most_common(_MATRIX_TOOLS))
+    places: dict[str | None, int] = {name: place for place, name in enumerate([None, *shown])}
+    labels = ["(no call)", *shown, *(["(other tools)"] if len(mistakes) > len(shown) else [])]
+    counts = [[0] * len(labels) for _ in labels]
+    for pair in confusion:
+        if pair["expected"] in places or pair["predicted"] in places:
+            counts[places.get(pair["expected"], -1)][places.get(pair["predicted"], -1)] += pair["count"]
+    return {"labels": labels, "counts": counts, "shown": len(shown), "tools": len(mistakes)}
+
+
+def _first_failures(records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The earliest failures of each class, in the data's order."""
+    heaps: dict[str, list[tuple[int, int, dict[str, Any]]]] = defaultdict(list)
+    for record in records:
+        for number, turn in enumerate(record["turns"], 1):
+            if turn["failure"] is None:
+                continue
+            row = {"id": record["id"], "number": number, "of": len(record["turns"])}
+            entry = turn | row | {"predicted": predicted_calls(turn["response"])}
+            heap = heaps[turn["failure"]]
+            push = heapq.heappush if len(heap) < _FAILURES_PER_CLASS else heapq.heappushpop
+            push(heap, (-record["index"], -number, entry))
+    return [entry for *_, entry in sorted((item for heap in heaps.values() for item in heap), reverse=True)]
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _call(call: dict[str, Any]) -> str:
+    show = _options if "bfcl" in call else _json
+    return f"{call['name']}({', '.join(f'{key}={show(value)}' for key, value in call['arguments'].items())})"
+
+
+def _options(options: list[Any]) -> str:
+    return " | ".join("omitted" if option == "" else _json(option) for option in options)
+
+
+def _excerpt(text: str) -> str:
+    return text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]}… ({len(text):,} characters in all)"

@@ -1,0 +1,188 @@
+"""Runs an evaluation: checks the data, asks the model, and writes each row's record as it finishes."""
+
+import os
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from needle.agent.catalogue import Catalogue, build_catalogue, load_catalogue
+from needle.agent.conversation import Conversation
+from needle.agent.responder import Responder
+from needle.errors import DataError
+from needle.training.data.example_tools import TOOLS as EXAMPLE_TOOLS
+from needle.training.data.sources import is_example_name
+from needle.training.evaluation.bfcl import is_bfcl, read_bfcl
+from needle.training.evaluation.cases import Case, read_cases, with_system
+from needle.training.evaluation.episodes import play_episodes, require_functions
+from needle.training.evaluation.folder import EPISODES, RECORDS, RunFolder, environment
+from needle.training.evaluation.plan import Plan
+from needle.training.evaluation.result import Evaluation, finish
+from needle.training.evaluation.scoring import score_turn
+
+_MAX_NEW_TOKENS, _BFCL_MAX_NEW_TOKENS = 256, 512  # BFCL asks for up to eight calls in a turn
+
+
+def evaluate(
+    data: Any,
+    weights: str | os.PathLike[str] | None = None,
+    *,
+    tools: Any = None,
+    system: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    shard: str | tuple[int, int] | None = None,
+    episodes: bool = False,
+    constrained: bool = True,
+    quantize: str | None = None,
+    max_new_tokens: int | None = None,
+    progress: bool = True,
+) -> Evaluation:
+    """Scores a model on `data`: a file, an iterable of rows, "example:test" or "bfcl:CATEGORY,...".
+
+    `tools` and `system` serve the rows that have none. The run is kept in the folder `out`, and the same
+    call resumes it. `limit` takes a sample drawn with `seed`, and `shard="i/n"` one of n parts, from 1.
+    `episodes` also plays each row through `Needle.run`, which executes the functions in `tools`.
+    `max_new_tokens` is 256 by default, and 512 for BFCL.
+    """
+    bfcl = is_bfcl(data)
+    if bfcl and (tools is not None or episodes):
+        raise DataError("BFCL rows bring their own tools, which cannot be executed: drop tools and episodes")
+    if max_new_tokens is None:
+        max_new_tokens = _BFCL_MAX_NEW_TOKENS if bfcl else _MAX_NEW_TOKENS
+    for name, number in ("limit", limit), ("max_new_tokens", max_new_tokens):
+        if number is not None and (type(number) is not int or number < 1):
+            raise DataError(f"{name} must be a whole number above 0, not {number!r}")
+    part = _parse_shard(shard)
+    if out is not None:
+        RunFolder(out).refuse_foreign()
+    if tools is None and is_example_name(data):
+        tools = EXAMPLE_TOOLS
+    catalogue = _catalogue(tools)
+    cases = read_bfcl(data) if bfcl else read_cases(data, None if tools is None else catalogue)
+    if episodes:
+        cases = require_functions(cases, catalogue)
+
+    with tempfile.TemporaryFile() as spool:
+        plan = Plan((with_system(case, system) for case in cases), spool, seed)
+        chosen = plan.choose(limit, part, by_category=bfcl)
+        responder = Responder(weights, constrained=constrained, quantize=quantize)
+        source = os.fspath(data) if isinstance(data, str | os.PathLike) else "rows given in Python"
+        settings = {
+            "weights": responder.identity,
+            "data": {"source": source, "rows": plan.rows, "sha256": plan.sha256},
+            "options": {
+                "system": system,
+                "limit": limit,
+                "seed": seed,
+                "shard": part and list(part),
+                "episodes": episodes,
+                "constrained": constrained,
+                "quantize": quantize,
+                "max_new_tokens": max_new_tokens,
+            },
+            "rows": int(chosen.sum()),
+            "environments": [environment()],
+        }
+        folder = RunFolder(tempfile.mkdtemp(prefix="needle-eval-") if out is None else out)
+        if out is None:
+            weakref.finalize(folder, shutil.rmtree, folder.path, ignore_errors=True)
+        with folder.writing(settings):
+            left = chosen & ~folder.recorded(RECORDS)
+            records = _score_rows(plan.cases(left), responder, max_new_tokens)
+            _record(folder, RECORDS, records, chosen, left, progress)
+            if episodes:
+                left = chosen & ~folder.recorded(EPISODES)
+                model = {"weights": weights, "constrained": constrained, "quantize": quantize}
+                records = play_episodes(plan.cases(left), catalogue, model, max_new_tokens)
+                _record(folder, EPISODES, records, chosen, left, progress)
+            return finish(folder)
+
+
+def _catalogue(tools: Any) -> Catalogue:
+    is_file = isinstance(tools, os.PathLike) or (isinstance(tools, str) and tools.endswith((".py", ".json")))
+    return load_catalogue(tools) if is_file else build_catalogue(tools)
+
+
+def _parse_shard(shard: str | tuple[int, int] | None) -> tuple[int, int] | None:
+    if shard is None:
+        return None
+    text = "/".join(map(str, shard)) if isinstance(shard, tuple) else str(shard)
+    match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise DataError(f"shard must be i/n with i from 1 to n, such as 1/4, not {text}")
+    return int(match[1]), int(match[2])
+
+
+def _record(
+    folder: RunFolder,
+    name: str,
+    records: Iterator[dict[str, Any]],
+    chosen: np.ndarray,
+    left: np.ndarray,
+    progress: bool,
+) -> None:
+    if not left.any():
+        return
+    total, unit = int(chosen.sum()), "row" if name == RECORDS else "episode"
+    # Rows finish in bursts, so the mean rate predicts the time left better than the recent one.
+    bar = tqdm(
+        records, total=total, initial=total - int(left.sum()), unit=unit, smoothing=0, disable=not progress
+    )
+    with bar:
+        folder.append(name, bar)
+
+
+def _score_rows(
+    cases: Iterable[tuple[int, Case]], responder: Responder, max_new_tokens: int
+) -> Iterator[dict[str, Any]]:
+    """Each row's record, as soon as all its turns are answered."""
+    waiting: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
+    positions = count()
+
+    def prompts() -> Iterator[Conversation]:
+        for index, case in cases:
+            asked = [case.conversation.before(place) for place, _ in case.targets]
+            turns = [
+                {"query": _query(prompt), "after_results": _after_results(prompt), "expected": expected}
+                for prompt, (_, expected) in zip(asked, case.targets, strict=True)
+            ]
+            tools = [schema["name"] for schema in case.conversation.tools]
+            record = {
+                "index": index,
+                "id": case.id,
+                "category": case.category,
+                "tools": tools,
+                "turns": turns,
+            }
+            for prompt, turn in zip(asked, turns, strict=True):
+                waiting[next(positions)] = record, turn
+                yield prompt
+
+    for position, response in responder.respond_all(prompts(), max_new_tokens):
+        record, turn = waiting.pop(position)
+        turn.update(response=response, **score_turn(turn["expected"], response))
+        if all("response" in each for each in record["turns"]):
+            yield record
+
+
+def _query(prompt: Conversation) -> str:
+    return next((message.content for message in reversed(prompt.messages) if message.role == "user"), "")
+
+
+def _after_results(prompt: Conversation) -> list[str]:
+    """The tool results that arrived since the user last spoke."""
+    results: list[str] = []
+    for message in prompt.messages:
+        if message.role == "user":
+            results = []
+        elif message.role == "tool":
+            results.append(message.content)
+    return results

@@ -1,0 +1,139 @@
+"""The verdict on one turn, from the expected calls and the response alone."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from scipy.optimize import linear_sum_assignment
+
+from needle.training.evaluation import bfcl_rules
+from needle.training.evaluation.cases import Expected
+
+FAILURES = (
+    "wrong_tool",
+    "missing_argument",
+    "extra_argument",
+    "wrong_argument",
+    "wrong_call_count",
+    "should_have_declined",
+    "should_have_called",
+    "truncated",
+    "format_failure",
+    "not_run",
+)
+_UNREADABLE = {"truncated": "truncated", "malformed_call": "format_failure"}
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """How many of a call's arguments stand in each relation to an expected call's."""
+
+    right: int
+    wrong: int
+    extra: int
+    missing: int
+
+    @property
+    def exact(self) -> bool:
+        return not (self.wrong or self.extra or self.missing)
+
+
+def same_json(a: Any, b: Any) -> bool:
+    """Equality as JSON means it: 1 is 1.0, and true is not 1."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(same_json(a[key], b[key]) for key in a)
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(same_json, a, b))
+    return isinstance(a, bool) == isinstance(b, bool) and a == b
+
+
+def predicted_calls(response: dict[str, Any]) -> list[dict[str, Any]]:
+    """What the model wrote, including calls that the agent refused for breaking their schema."""
+    return response["function_calls"] or response.get("rejected_calls") or []
+
+
+def call_names(calls: Expected) -> list[str]:
+    return sorted(call["name"] for call in calls or [])
+
+
+def score_turn(expected: Expected, response: dict[str, Any]) -> dict[str, Any]:
+    """`correct`, the `failure` class, and for each tool its [right, predicted, expected] `arguments`."""
+    predicted = predicted_calls(response)
+    fits = {} if expected is None else _fits_by_tool(expected, predicted)
+    if response["success"] or predicted:
+        failure = _failure(expected, predicted, [fit for group in fits.values() for fit in group])
+    else:
+        failure = _UNREADABLE.get(response["error_code"], "not_run")
+    arguments = {
+        name: [
+            sum(fit.right for fit in group),
+            sum(fit.right + fit.wrong + fit.extra for fit in group),
+            sum(fit.right + fit.wrong + fit.missing for fit in group),
+        ]
+        for name, group in fits.items()
+    }
+    return {"correct": failure is None, "failure": failure, "arguments": arguments}
+
+
+def _failure(expected: Expected, predicted: list[dict[str, Any]], fits: list[_Fit]) -> str | None:
+    if expected == []:
+        return "should_have_declined" if predicted else None
+    if not predicted:
+        return "should_have_called"
+    if expected is None:
+        return None
+    wanted, called = call_names(expected), call_names(predicted)
+    if wanted != called:
+        miscounted = len(wanted) != len(called) and not set(wanted).isdisjoint(called)
+        return "wrong_call_count" if miscounted else "wrong_tool"
+    if _all_matched(expected, predicted):
+        return None
+    if any(fit.missing for fit in fits):
+        return "missing_argument"
+    return "extra_argument" if any(fit.extra for fit in fits) else "wrong_argument"
+
+
+def _all_matched(expected: list[dict[str, Any]], predicted: list[dict[str, Any]]) -> bool:
+    """Each expected call takes the first free call that fits: BFCL's rule, and exact for plain equality."""
+    free = list(predicted)
+    for wanted in expected:
+        for place, call in enumerate(free):
+            if call["name"] == wanted["name"] and _fit(wanted, call["arguments"]).exact:
+                del free[place]
+                break
+        else:
+            return False
+    return True
+
+
+def _fits_by_tool(expected: list[dict[str, Any]], predicted: list[dict[str, Any]]) -> dict[str, list[_Fit]]:
+    return {
+        name: _best_pairing(
+            [call for call in expected if call["name"] == name],
+            [call["arguments"] for call in predicted if call["name"] == name],
+        )
+        for name in dict.fromkeys(call_names([*expected, *predicted]))
+    }
+
+
+def _best_pairing(expected: list[dict[str, Any]], given: list[dict[str, Any]]) -> list[_Fit]:
+    """Pairs one tool's calls for the most exact calls, then right arguments, then shared argument names."""
+    pairs: dict[int, int] = {}
+    table = [[_fit(wanted, arguments) for arguments in given] for wanted in expected]
+    if expected and given:
+        scale = 1 + sum(map(len, given))
+        gains = [[(fit.exact * scale + fit.right) * scale + fit.wrong for fit in row] for row in table]
+        pairs = dict(zip(*linear_sum_assignment(gains, maximize=True), strict=True))
+    fits = [table[i][pairs[i]] if i in pairs else _fit(wanted, {}) for i, wanted in enumerate(expected)]
+    return fits + [_Fit(0, 0, len(extra), 0) for j, extra in enumerate(given) if j not in pairs.values()]
+
+
+def _fit(expected: dict[str, Any], given: dict[str, Any]) -> _Fit:
+    if "bfcl" in expected:
+        needed = bfcl_rules.needed_arguments(expected)
+        shared = given.keys() & bfcl_rules.allowed_arguments(expected)
+        right = sum(bfcl_rules.accepts(expected, name, given[name]) for name in shared)
+    else:
+        needed = set(expected["arguments"])
+        shared = given.keys() & needed
+        right = sum(same_json(expected["arguments"][name], given[name]) for name in shared)
+    return _Fit(right, len(shared) - right, len(given) - len(shared), len(needed - given.keys()))

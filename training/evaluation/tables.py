@@ -1,0 +1,51 @@
+"""Figures as people read them, shared by the terminal and the report."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from needle.training.evaluation.intervals import Estimate
+from needle.training.evaluation.summary import METRICS
+
+_LABELS = {
+    "auroc": "Confidence AUROC",
+    "false_call_rate": "False calls",
+    "missed_call_rate": "Missed calls",
+    "format_failure_rate": "Format failures",
+    "invalid_call_rate": "Invalid calls",
+    "category_mean": "Mean of categories",
+    "success": "Episode success",
+    "right_results": "Episode: right results",
+    "stopped": "Episode: stopped when done",
+}
+
+
+def label(name: str) -> str:
+    return _LABELS.get(name, name.replace("_", " ").capitalize())
+
+
+def cells(estimate: Estimate, metric: str = "") -> tuple[str, str, str]:
+    """The value, the interval and n as text."""
+    if estimate["value"] is None:
+        return "n/a", "", f"{estimate['n']:,}"
+    style = {"auroc": ".3f", "calibration_error": ".3f", "difference": "+.1%"}.get(metric, ".1%")
+    value, low, high = (format(estimate[key], style) for key in ("value", "low", "high"))
+    return value, f"{low} to {high}", f"{estimate['n']:,}"
+
+
+def headline(summary: dict[str, Any]) -> list[tuple[str, Estimate]]:
+    rows = [(name, summary["overall"][name]) for name in METRICS]
+    if summary["category_mean"]:
+        rows.insert(1, ("category_mean", summary["category_mean"]))
+    return rows + list((summary["episodes"] or {}).items())
+
+
+def printable(text: str) -> str:
+    """A name from the data, unable to break a line or command the terminal."""
+    return text if text.isprintable() else ascii(text)
+
+
+def text_table(rows: Sequence[Sequence[str]]) -> str:
+    """Columns padded with spaces: the first to the left, the figures to the right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows)
