@@ -1,0 +1,81 @@
+"""Whole episodes, through the agent's own loop."""
+
+import pytest
+from eval_support import ScriptedModel, call, response, run
+
+import needle
+from needle.errors import DataError
+from needle.training.evaluation import compare, evaluate, load_evaluation
+
+FIRST, SECOND, NEEDLESS = call("add", a=3, b=5), call("add", a=8, b=2), call("shout", text="hi")
+CHAIN = {"query": "Add 3 and 5, then add 2.", "answers": [FIRST], "results": [8, 10]}
+
+
+@pytest.fixture
+def play(monkeypatch):
+    """Evaluates a row with an agent that makes the given calls, one a turn, and then answers."""
+    ScriptedModel(monkeypatch).reply = lambda _: response()
+    turns = []
+
+    class Scripted(needle.Needle):
+        def complete(self, text, max_new_tokens=256):
+            return response(turns.pop(0)) if turns else response(text="Done.")
+
+    def play(row, calls, **options):
+        turns[:] = calls
+        return run([row], episodes=True, **options)
+
+    monkeypatch.setattr(needle, "Needle", Scripted)
+    return play
+
+
+@pytest.mark.parametrize(
+    ("row", "calls", "right", "stopped", "success"),
+    [
+        (CHAIN, [FIRST, SECOND], True, True, True),
+        (CHAIN, [FIRST], False, True, False),
+        (CHAIN, [FIRST, NEEDLESS, SECOND], True, True, False),
+        (CHAIN, [FIRST, SECOND, SECOND], True, False, False),
+        (CHAIN, [FIRST] * 99, False, False, False),
+        ({"query": "Add 3 and 5.", "answers": [FIRST]}, [call("add", a=5, b=3)], True, True, True),
+        ({"query": "Hello.", "answers": []}, [], True, True, True),
+        ({"query": "Hello.", "answers": []}, [FIRST], False, False, False),
+    ],
+)
+def test_episode_verdicts(play, row, calls, right, stopped, success):
+    result = play(row, calls)
+    (episode,) = result.episodes
+    assert (episode["right_results"], episode["stopped"], episode["success"]) == (right, stopped, success)
+    assert result.summary["episodes"]["success"]["value"] == success
+    assert ("Failed episodes" in result._repr_html_()) != success
+
+
+def test_tool_messages_give_the_expected_results(play):
+    messages = [
+        {"role": "user", "content": "Shout 7."},
+        {"role": "assistant", "tool_calls": [{"type": "function", "function": call("shout", text="seven")}]},
+        {"role": "tool", "content": "7"},
+        {"role": "assistant", "content": "7"},
+    ]
+    assert play({"messages": messages}, [call("shout", text="7")]).episodes[0]["success"]
+    assert not play({"messages": messages}, [call("shout", text="seven")]).episodes[0]["success"]
+
+
+def test_a_finished_episode_is_not_played_again(play, tmp_path):
+    first = play(CHAIN, [FIRST, SECOND], out=tmp_path)
+    assert play(CHAIN, [], out=tmp_path).episodes[0]["success"]
+    assert compare(first, play(CHAIN, [])).summary["episodes"]["difference"]["value"] == -1
+
+
+def test_episodes_need_functions(play):
+    with pytest.raises(DataError, match="no function 'ping'"):
+        play({"query": "Ping.", "tools": [{"name": "ping", "parameters": {}}], "answers": []}, [])
+
+
+def test_the_real_decoder_end_to_end(tiny_weights, tmp_path):
+    options = {"limit": 3, "episodes": True, "max_new_tokens": 8, "progress": False}
+    result = evaluate("example:test", tiny_weights, out=tmp_path, **options)
+    assert result.summary["complete"] and result.summary["rows"] == len(result.episodes) == 3
+    assert result.summary["overall"]["failures"]["not_run"]["count"] == 0
+    assert load_evaluation(tmp_path).summary == result.summary
+    assert result.settings["weights"]["sha256"]
