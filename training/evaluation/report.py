@@ -85,8 +85,17 @@ def _call(call: dict[str, Any]) -> str:
     return f"{call['name']}({', '.join(f'{key}={show(value)}' for key, value in call['arguments'].items())})"
 
 
-def _options(options: list[Any]) -> str:
-    return " | ".join("omitted" if option == "" else _json(option) for option in options)
+def _options(options: Any) -> str:
+    """BFCL's accepted values. Inside an object, each key has its own list of them."""
+    if not isinstance(options, list):
+        return _json(options)
+    return " | ".join("omitted" if option == "" else _option(option) for option in options)
+
+
+def _option(option: Any) -> str:
+    if isinstance(option, dict):
+        return "{" + ", ".join(f"{_json(key)}: {_options(inner)}" for key, inner in option.items()) + "}"
+    return f"[{', '.join(map(_option, option))}]" if isinstance(option, list) else _json(option)
 
 
 def _excerpt(text: str) -> str:
