@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from needle.model.config import ModelConfig
-from needle.model.decoder import cache_dtype
+from needle.model.prefix import shared_length
 
-Layer = tuple[jax.Array, jax.Array]  # keys and values, [K, capacity, H] each
+Layer = tuple[jax.Array, jax.Array]  # keys and values, float32 [K, capacity, H] each
 
 PREFIX_STORE_BYTES = 192 * 2**20
 _CHEAP_TAIL = 96  # tokens: an entry that adds no more than this to a newer one is not worth its memory
@@ -25,7 +25,7 @@ class KVCache:
     @classmethod
     def empty(cls, config: ModelConfig, length: int) -> "KVCache":
         shape = (config.num_kv_heads, capacity_for(length), config.head_size)
-        return cls([], [_zeros(shape, cache_dtype(config)) for _ in range(config.num_layers)])
+        return cls([], [_zeros(shape) for _ in range(config.num_layers)])
 
     @property
     def capacity(self) -> int:
@@ -49,11 +49,6 @@ def capacity_for(length: int) -> int:
     """Attention reads the whole capacity, so it stays close to the length: four sizes to each doubling."""
     step = max(128, 2 ** ((length - 1).bit_length() - 3))
     return max(256, -(-length // step) * step)
-
-
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
 class PrefixStore:
@@ -83,9 +78,9 @@ class PrefixStore:
                 del self._entries[0]
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _zeros(shape: tuple[int, ...], dtype: jnp.dtype) -> Layer:
-    return jnp.zeros(shape, dtype), jnp.zeros(shape, dtype)
+@partial(jax.jit, static_argnums=0)
+def _zeros(shape: tuple[int, ...]) -> Layer:
+    return jnp.zeros(shape), jnp.zeros(shape)
 
 
 @partial(jax.jit, static_argnums=1)

@@ -12,11 +12,12 @@ import jax
 import numpy as np
 
 from needle.errors import ContextError
-from needle.model.cache import KVCache, PrefixStore, shared_length
+from needle.model.cache import KVCache, PrefixStore
 from needle.model.config import ModelConfig
 from needle.model.forward import MAX_ROWS, Span, bucket, hidden_states, logits_at, padded
 from needle.model.generation import Generation, Request, Slot, Token
 from needle.model.params import Params
+from needle.model.prefix import shared_length
 from needle.model.sampling import GREEDY, Choices, Sampling, choose
 
 BATCH_SIZE = 32
@@ -96,7 +97,7 @@ class Engine:
         plans: list[tuple[Generation, list[Slot]]] = []
         questions: list[_Question] = []
         # Alone, a step is bound by reading the weights and a spare row is cheap. In a batch it is not.
-        min_chance = min(0.75, 0.15 + 0.05 * len(active))
+        min_chance = min(0.75, 0.25 + 0.05 * len(active))
         for generation in sorted(active, key=lambda g: not g.output):  # prompts take the rows left over
             unfed, room = generation.unfed(), MAX_ROWS - len(ids)
             if not room:

@@ -111,7 +111,7 @@ def _attend(
     row, position, used = place
     queries, *new = split_heads(jax.lax.dynamic_slice_in_dim(heads, row, size), config)
     keys, values = (
-        jax.lax.dynamic_update_slice_in_dim(old, rows.swapaxes(0, 1).astype(old.dtype), position, axis=1)
+        jax.lax.dynamic_update_slice_in_dim(old, rows.swapaxes(0, 1), position, axis=1)
         for old, rows in zip(layer, new, strict=True)
     )
     offsets = jnp.arange(size)

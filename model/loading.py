@@ -6,6 +6,7 @@ from needle.errors import WeightsError
 from needle.model.checkpoint import read_params
 from needle.model.config import ModelConfig
 from needle.model.decoder import Decoder
+from needle.model.disk_cache import cached_params, keep_compilations
 from needle.model.folder import read_settings
 from needle.model.hub import Weights, locate
 from needle.model.params import Params, bind
@@ -29,4 +30,5 @@ def load_params(
     if quantize not in (None, "int8"):
         raise WeightsError(f"quantize must be 'int8' or None, got {quantize!r}")
     config = ModelConfig.from_hugging_face(read_settings(folder, "config.json"), quantize or dtype)
-    return config, read_params(folder, config)
+    keep_compilations()
+    return config, cached_params(folder, config, read_params)

@@ -2,14 +2,13 @@ import asyncio
 import dataclasses
 import datetime
 import gc
-import threading
 import weakref
 from typing import TypedDict
 
 import pydantic
 import pytest
 
-from needle.agent.invoke import ainvoke, extraction_target, invoke
+from needle.agent.invoke import extraction_target, invoke
 from needle.errors import ToolError
 
 
@@ -63,10 +62,9 @@ def test_the_tools_own_exception_passes_through(error):
         raise error
 
     for function in (fail, fail_later):
-        for call in (invoke, lambda *args: asyncio.run(ainvoke(*args))):
-            with pytest.raises(type(error)) as raised:
-                call(function, {})
-            assert raised.value is error
+        with pytest.raises(type(error)) as raised:
+            invoke(function, {})
+        assert raised.value is error
 
 
 def test_async_tools_finish_with_or_without_a_running_loop():
@@ -75,16 +73,6 @@ def test_async_tools_finish_with_or_without_a_running_loop():
 
     assert invoke(current_loop, {}).is_closed()
     assert asyncio.run(notebook()).is_closed()
-
-
-def test_ainvoke_uses_the_callers_loop_and_a_thread():
-    async def main():
-        assert await ainvoke(current_loop, {}) is asyncio.get_running_loop()
-        assert await ainvoke(lambda: threading.get_ident(), {}) != threading.get_ident()
-        with pytest.raises(RuntimeError, match="StopIteration"):
-            await asyncio.wait_for(ainvoke(lambda: next(iter(())), {}), 30)
-
-    asyncio.run(main())
 
 
 def test_the_cache_keeps_neither_functions_nor_instances_alive():

@@ -13,20 +13,31 @@ from needle.agent.signature import invalid_arguments, is_record, signature_of
 from needle.agent.validation import argument_errors
 from needle.errors import ToolError
 
+Waiter = Callable[[Awaitable[Any]], Any]
 
-def invoke(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+
+def wait_for(awaitable: Awaitable[Any]) -> Any:
+    """Run an awaitable to its end from ordinary code."""
+
+    async def wait() -> Any:
+        return await awaitable
+
+    def run() -> Any:
+        # With a factory, the runner leaves the thread's current loop as it was.
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            return runner.run(wait())
+
+    if not _loop_is_running():
+        return run()
+    # A notebook's loop is blocked by this very call, so the tool gets its own in another thread.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(contextvars.copy_context().run, run).result()
+
+
+def invoke(function: Callable[..., Any], arguments: dict[str, Any], wait: Waiter = wait_for) -> Any:
     """Convert `arguments` and call. Bad ones raise ToolError; the tool's own exceptions pass through."""
     result = _prepared(function, arguments)()
-    return _wait_for(result) if inspect.isawaitable(result) else result
-
-
-async def ainvoke(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    """Like `invoke`, but an async tool runs on the caller's loop, and any other in a thread."""
-    call = _prepared(function, arguments)
-    result, error = await asyncio.to_thread(_outcome, call)
-    if error is not None:
-        raise error
-    return await result if inspect.isawaitable(result) else result
+    return wait(result) if inspect.isawaitable(result) else result
 
 
 def extraction_target(schema: Any) -> tuple[dict[str, Any], Callable[[dict[str, Any]], Any]]:
@@ -60,30 +71,6 @@ def _prepared(function: Callable[..., Any], arguments: dict[str, Any]) -> Callab
         return functools.partial(signature.convert, arguments)
     positional, keywords = signature.bind(arguments)
     return functools.partial(function, *positional, **keywords)
-
-
-def _outcome(call: Callable[[], Any]) -> tuple[Any, StopIteration | None]:
-    """A future cannot carry StopIteration: a tool that raised it in a thread would be awaited for ever."""
-    try:
-        return call(), None
-    except StopIteration as error:
-        return None, error
-
-
-def _wait_for(awaitable: Awaitable[Any]) -> Any:
-    async def wait() -> Any:
-        return await awaitable
-
-    def run() -> Any:
-        # With a factory, the runner leaves the thread's current loop as it was.
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            return runner.run(wait())
-
-    if not _loop_is_running():
-        return run()
-    # A notebook's loop is blocked by this very call, so the tool gets its own in another thread.
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(contextvars.copy_context().run, run).result()
 
 
 def _loop_is_running() -> bool:

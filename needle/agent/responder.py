@@ -5,13 +5,13 @@ from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from needle.agent.call_draft import CallDrafter
 from needle.agent.call_syntax import OPEN
 from needle.agent.conversation import Conversation
 from needle.agent.fetch import LoadedModel, shared_model, weights_identity
 from needle.agent.matcher import TurnConstraint
 from needle.agent.response import Response, failure, read_response
 from needle.errors import ContextError, ToolError
-from needle.model.draft import LookupDrafter
 from needle.model.hub import Weights
 
 if TYPE_CHECKING:
@@ -105,7 +105,9 @@ class Responder:
         if self._constrained or tool_choice != "auto":
             constraint = self.model.grammars.start(conversation.tools, tool_choice)
         opening = tokenizer.encode(OPEN, continuation=True)[0]
-        return Request(prompt, max_new_tokens, 0, constraint, LookupDrafter(tokenizer, prompt), opening)
+        return Request(
+            prompt, max_new_tokens, 0, constraint, CallDrafter(tokenizer, prompt, conversation), opening
+        )
 
     def _response(self, generation: "Generation", conversation: Conversation) -> Response:
         constraint = generation.request.constraint

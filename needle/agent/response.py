@@ -1,8 +1,10 @@
 """The response dict of one model turn, and how a finished generation becomes one."""
 
 import math
+import re
+from bisect import bisect
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 from needle.agent.call_syntax import OPEN, THINK_CLOSE, read_turn
@@ -14,6 +16,9 @@ if TYPE_CHECKING:
     from needle.model.generation import Generation
 
 Response = dict[str, Any]
+
+# An argument cannot match this, since quotes inside a JSON string are escaped.
+_CALL_START = re.compile(OPEN.encode() + rb'\s*\{\s*"')
 
 
 def empty_response() -> Response:
@@ -39,10 +44,11 @@ def read_response(
     generation: "Generation", tools: Sequence[dict[str, Any]], tokenizer: Tokenizer
 ) -> Response:
     turn = read_turn(tokenizer.continuation_text(generation.ids))
+    confidences = _confidences(generation, tokenizer)
     response = empty_response() | {
         "text": turn.text,
         "reasoning": turn.reasoning,
-        "confidence": _confidence(generation, tokenizer),
+        "confidence": math.prod(confidences),
         "prefill_tps": generation.prefill_tps,
         "decode_tps": generation.decode_tps,
     }
@@ -54,7 +60,13 @@ def read_response(
     calls = [call.to_dict() for call in turn.calls]
     if problem := next(filter(None, (call_problem(call, tools) for call in turn.calls)), None):
         return failure("invalid_call", problem, response) | {"rejected_calls": calls}
-    return response | {"type": "call" if calls else "respond", "function_calls": calls}
+    if not calls:
+        return response
+    return response | {
+        "type": "call",
+        "function_calls": calls,
+        "call_confidences": confidences[-len(calls) :],
+    }
 
 
 def call_problem(call: Call, tools: Sequence[dict[str, Any]]) -> str | None:
@@ -65,24 +77,22 @@ def call_problem(call: Call, tools: Sequence[dict[str, Any]]) -> str | None:
     return f"invalid arguments for {call.name}: {'; '.join(errors)}" if errors else None
 
 
-def _confidence(generation: "Generation", tokenizer: Tokenizer) -> float:
-    """For calls, the probability of all their tokens. For words, that of not opening a call in their place.
+def without_internals(response: Response) -> Response:
+    return {key: value for key, value in response.items() if key != "call_confidences"}
+
+
+def _confidences(generation: "Generation", tokenizer: Tokenizer) -> list[float]:
+    """For each call, the probability of its tokens. With no call, that of not opening one in the words' place.
 
     The probabilities are from before the mask, so a value that the grammar forced on the model scores low.
     """
     output = generation.output
     pieces = [tokenizer.to_bytes([token.id]) for token in output]
-    text = b"".join(pieces)
-
-    def token_at(offset: int) -> int:
-        ends = enumerate(accumulate(map(len, pieces)))
-        return next((index for index, end in ends if end > offset), len(output) - 1)
-
-    _, closed, answer = text.rpartition(THINK_CLOSE.encode())
-    start = len(text) - len(answer.lstrip()) if closed else 0
-    opening = text.find(OPEN.encode(), start)
-    if opening >= 0:
-        confidence = math.prod(token.probability for token in output[token_at(opening) :])
-    else:
-        confidence = 1 - output[token_at(start)].watched
-    return min(1.0, max(0.0, confidence))
+    text, ends = b"".join(pieces), list(accumulate(map(len, pieces)))
+    _, thought, answer = text.rpartition(THINK_CLOSE.encode())
+    start = len(text) - len(answer.lstrip()) if thought else 0
+    offsets = [match.start() for match in _CALL_START.finditer(text, start)]
+    if not offsets:
+        return [max(0.0, 1 - output[min(bisect(ends, start), len(output) - 1)].watched)]
+    bounds = [*(bisect(ends, offset) for offset in offsets), len(output)]
+    return [min(1.0, math.prod(token.probability for token in output[a:b])) for a, b in pairwise(bounds)]

@@ -1,12 +1,13 @@
 """The `needle` command. Its modules only parse arguments and print."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from needle.cli import data, evaluate
+from needle.cli import agent, data, evaluate
 from needle.errors import NeedleError
 
 
@@ -19,9 +20,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="needle", description="A small language model that calls Python functions.")
     parser.add_argument("--version", action="version", version=f"needle {version('needle-jax')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (data, evaluate):
+    for module in (agent, data, evaluate):
         module.register(commands)
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may not hold every character
     try:
         return args.handler(args)
     except (NeedleError, OSError) as error:

@@ -1,0 +1,88 @@
+"""What makes a second start quick: compiled programs, and weights laid out to be mapped and not copied.
+
+Everything here can be rebuilt, so the folder may be deleted at any time, and a failure to write is ignored.
+"""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import jax
+import numpy as np
+from platformdirs import user_cache_path
+
+from needle.model.config import ModelConfig
+from needle.model.decoder import Block, Vocabulary
+from needle.model.folder import stamp
+from needle.model.params import Params, shapes
+
+LAYOUT_VERSION = 1  # raise it when parameters, or how they are converted, change
+MIN_BYTES = 2**26  # smaller models load at once anyway
+KEPT_MODELS = 4
+_MAX_PROGRAM_BYTES = 2**28
+_ALIGNMENT = 64  # JAX on CPU copies an array that is not aligned
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("NEEDLE_CACHE_DIR") or user_cache_path("needle-jax"))
+
+
+def keep_compilations() -> None:
+    """Turn on JAX's persistent cache, unless the user has set one up."""
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    folder = cache_folder() / "compiled"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _MAX_PROGRAM_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+
+
+def cached_params(folder: Path, config: ModelConfig, read: Callable[[Path, ModelConfig], Params]) -> Params:
+    """The model's parameters, mapped from the cache, or else `read` and stored for next time."""
+    blocks = dict.fromkeys(range(config.num_layers), shapes(Block, config))
+    leaves, tree = jax.tree.flatten({"vocabulary": shapes(Vocabulary, config), "blocks": blocks})
+    sizes = [leaf.size * leaf.dtype.itemsize for leaf in leaves]
+    *offsets, total = np.cumsum([0, *(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]).tolist()
+    if total < MIN_BYTES:
+        return read(folder, config)
+    key = hashlib.sha256(repr((stamp(folder), config)).encode()).hexdigest()[:24]
+    path = cache_folder() / "weights" / f"v{LAYOUT_VERSION}-{key}.bin"
+    with suppress(OSError):
+        if path.stat().st_size == total:
+            memory = np.memmap(path, np.uint8, "r").view(np.ndarray)
+            arrays = [
+                memory[offset : offset + size].view(leaf.dtype).reshape(leaf.shape)
+                for leaf, offset, size in zip(leaves, offsets, sizes, strict=True)
+            ]
+            with suppress(OSError):
+                path.touch()
+            return jax.device_put(tree.unflatten(arrays))
+    params = read(folder, config)
+    with suppress(OSError):
+        _write(path, tree.flatten_up_to(params), offsets, total)
+    return params
+
+
+def _write(path: Path, arrays: list[jax.Array], offsets: list[int], total: int) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Renamed once whole, so that no process maps half a file.
+    descriptor, draft = tempfile.mkstemp(dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            for array, offset in zip(arrays, offsets, strict=True):
+                file.seek(offset)
+                file.write(np.asarray(array).view(np.uint8).data)
+            file.truncate(total)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-KEPT_MODELS]:
+        old.unlink()

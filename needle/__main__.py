@@ -1,0 +1,5 @@
+import sys
+
+from needle.cli import main
+
+sys.exit(main())

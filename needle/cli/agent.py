@@ -1,0 +1,106 @@
+"""`needle run`, `needle chat` and `needle fetch`."""
+
+import argparse
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+from needle import Needle, NeedleError
+from needle.agent.catalogue import build_catalogue, load_catalogue
+from needle.agent.fetch import fetch_weights
+from needle.agent.response import Response
+from needle.agent.results import excerpt, jsonable
+from needle.cli.options import add_model_options, positive_int
+
+
+def register(commands: argparse._SubParsersAction) -> None:
+    run = commands.add_parser("run", help="answer one query")
+    run.add_argument("query")
+    run.add_argument("--json", action="store_true", help="print the response as JSON")
+    run.set_defaults(handler=_run)
+
+    chat = commands.add_parser("chat", help="hold a conversation; /reset forgets it and /quit ends it")
+    chat.set_defaults(handler=_chat)
+
+    for parser in run, chat:
+        parser.add_argument(
+            "--tools",
+            metavar="FILE",
+            help="tools.py, whose functions are executed, or tools.json, for calls only",
+        )
+        parser.add_argument("--system", metavar="TEXT", help="a system prompt")
+        parser.add_argument(
+            "--max-steps", type=positive_int, default=8, metavar="N", help="the most rounds of calls"
+        )
+        add_model_options(parser)
+
+    fetch = commands.add_parser("fetch", help="download weights for offline use, and print their folder")
+    fetch.add_argument("weights", nargs="?", help="a Hugging Face id (default: Needle's own choice)")
+    fetch.set_defaults(handler=_fetch)
+
+
+class _Console:
+    def __init__(self, args: argparse.Namespace):
+        catalogue = load_catalogue(args.tools) if args.tools else build_catalogue(None)
+        self._executes = bool(catalogue.functions) or not catalogue.schemas
+        self._max_new_tokens = args.max_new_tokens
+        options = {"max_steps": args.max_steps, "constrained": args.constrained, "quantize": args.quantize}
+        self.agent = Needle(catalogue, args.system, args.weights, **options)
+
+    def answer(self, query: str, *, quiet: bool = False) -> Response:
+        if self._executes:
+            for event in self.agent.stream(query, max_new_tokens=self._max_new_tokens):
+                if event["event"] == "step" and not quiet:
+                    print(
+                        f"{_signature(event['step'])} -> {excerpt(_json(event['result']), 400)}", flush=True
+                    )
+            response = event["response"]
+        else:
+            response = self.agent.complete(query, self._max_new_tokens)
+        if not quiet:
+            note = "  (not executed: out of steps)" if self._executes else ""
+            for call in response["function_calls"]:
+                print(_signature(call) + note)
+            if response["text"]:
+                print(response["text"])
+        return response
+
+
+def _run(args: argparse.Namespace) -> int:
+    # What the tools print must not end up inside the JSON.
+    with redirect_stdout(sys.stderr if args.json else sys.stdout):
+        response = _Console(args).answer(args.query, quiet=args.json)
+    if args.json:
+        print(_json(response))
+    if not response["success"]:
+        raise NeedleError(response["error"])
+    return 0
+
+
+def _chat(args: argparse.Namespace) -> int:
+    console = _Console(args)
+    while True:
+        try:
+            line = input("> ").strip()
+        except EOFError:
+            return 0
+        if line == "/quit":
+            return 0
+        if line == "/reset":
+            console.agent.reset()
+        elif line and (error := console.answer(line)["error"]):
+            print(f"needle: error: {error}", file=sys.stderr)
+
+
+def _fetch(args: argparse.Namespace) -> int:
+    print(fetch_weights(args.weights))
+    return 0
+
+
+def _signature(call: dict[str, Any]) -> str:
+    return f"{call['name']}({', '.join(f'{key}={_json(value)}' for key, value in call['arguments'].items())})"
+
+
+def _json(value: Any) -> str:
+    return json.dumps(jsonable(value), ensure_ascii=False)

@@ -1,0 +1,93 @@
+"""The default weights with default settings, end to end."""
+
+from typing import Annotated, Literal
+
+import pydantic
+import pytest
+
+import needle
+from needle import Field, Needle
+
+pytestmark = pytest.mark.weights
+
+
+def get_weather(location: str):
+    return f"Sunny in {location}"
+
+
+def add(a, b):
+    return a + b
+
+
+def multiply(x, y):
+    return x * y
+
+
+def test_a_plain_function():
+    response = Needle([get_weather]).run("What is the weather in Paris?", max_steps=5)
+    assert response["results"] == ["Sunny in Paris"]
+    assert "sunny" in response["text"].lower()
+    assert response["steps"][0]["confidence"] > 0.9
+
+
+def test_independent_requests_give_every_call():
+    assert len(Needle([get_weather]).complete("weather in Paris and Rome")["function_calls"]) == 2
+    assert Needle([get_weather]).run("weather in Paris and Rome")["results"] == [
+        "Sunny in Paris",
+        "Sunny in Rome",
+    ]
+
+
+def test_a_decorated_function():
+    @needle.tool
+    def get_weather(city: str):
+        """Get the current weather for a city."""
+        return {"city": city, "temp_c": 27, "sky": "clear"}
+
+    response = Needle([get_weather]).run("What's the weather like in Lagos right now?")
+    assert response["results"] == [{"city": "Lagos", "temp_c": 27, "sky": "clear"}]
+
+
+@pytest.mark.parametrize(("a", "b", "c"), [(3, 5, 2), (120, 47, 13), (7, 7, 7)])
+def test_a_chain_uses_the_real_result(a, b, c):
+    response = Needle([add, multiply]).run(f"First add {a} and {b}, then multiply the result by {c}.")
+    assert response["results"] == [a + b, (a + b) * c]
+
+
+def test_a_failing_tool():
+    def flaky_api(query):
+        raise ConnectionError("API timeout")
+
+    assert Needle([flaky_api]).run("Query the flaky API")["results"] == [{"error": "API timeout"}]
+
+
+def test_real_characters_come_through():
+    def add_contact(name: str): ...
+
+    def add_reminder(text: str): ...
+
+    contact, reminder = Needle([add_contact, add_reminder]).complete_batch(
+        ["add Tomás Rivera", "提醒我买牛奶"]
+    )
+    assert contact["function_calls"][0]["arguments"] == {"name": "Tomás Rivera"}
+    assert "牛奶" in reminder["function_calls"][0]["arguments"]["text"]
+
+
+def test_an_impossible_value_is_never_a_confident_substitute():
+    def set_colour(colour: Literal["red", "green"]): ...
+
+    def set_temperature(degrees: Annotated[int, Field(le=30)]): ...
+
+    queries = ["make it blue", "set the temperature to 40", "set the temperature to 21"]
+    *impossible, possible = Needle([set_colour, set_temperature]).complete_batch(queries)
+    assert all(not response["function_calls"] or response["confidence"] < 0.5 for response in impossible)
+    assert possible["confidence"] > 0.8
+
+
+def test_extract_gives_a_typed_object():
+    class Person(pydantic.BaseModel):
+        name: str
+        age: int
+
+    assert needle.extract("John Smith is 34 years old.", Person) == Person(name="John Smith", age=34)
+    assert needle.extract("John Smith is 34 years old.", Person, max_new_tokens=3) is None

@@ -1,0 +1,198 @@
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import needle.model
+from needle.errors import ContextError
+from needle.model import engine as engine_module
+from needle.model.cache import PrefixStore
+from needle.model.draft import Guess
+from needle.model.engine import Engine
+from needle.model.generation import Request
+from needle.model.run import batch_generate, generate, stream_generate
+from needle.model.sampling import GREEDY, Sampling, choose
+
+
+@pytest.fixture(scope="module")
+def loaded(tiny_weights):
+    return needle.model.load(tiny_weights, dtype="float32")
+
+
+def new_engine(loaded, **options):
+    """With no stop token, every output has its full length."""
+    return Engine(loaded[0].config, loaded[1], (), **options)
+
+
+def finished(engine, requests, sampling=GREEDY, **options):
+    done = [generation for generation in engine.stream(requests, sampling, **options) if generation.finished]
+    return sorted(done, key=lambda generation: generation.index)
+
+
+def prompt(length, seed=0):
+    return np.random.default_rng(seed).integers(4, 400, length).tolist()
+
+
+@pytest.mark.parametrize("length", [1, 70, 600])
+def test_cached_equals_uncached(loaded, length):
+    [generation] = finished(new_engine(loaded), [Request(prompt(length), 10)])
+    logits = jax.jit(loaded[0].__call__)(np.array([prompt(length) + generation.ids]))[0, length - 1 : -1]
+    shares = np.asarray(jax.nn.softmax(logits))
+    assert generation.ids == shares.argmax(-1).tolist()
+    np.testing.assert_allclose([token.probability for token in generation.output], shares.max(-1), rtol=1e-3)
+    entropies = -(shares * np.log(shares)).sum(-1)
+    np.testing.assert_allclose([token.entropy for token in generation.output], entropies, rtol=1e-3)
+
+
+@pytest.mark.parametrize("temperature", [0.0, 0.9])
+def test_batch_equals_single(loaded, temperature):
+    shared = prompt(300)
+    prompts = [prompt(3), [*shared, 5], prompt(90, 1), [*shared, 6, 7], shared, shared, prompt(1, 2)]
+    batch = batch_generate(*loaded, prompts, 12, temperature=temperature, seed=5, batch_size=4)
+    assert batch == [generate(*loaded, p, 12, temperature, 5 + i) for i, p in enumerate(prompts)]
+    assert len(set(batch)) > 4
+
+
+class PartlyRightDrafter:
+    def __init__(self, truth, wrong):
+        self.truth, self.wrong = truth, wrong
+
+    def guess(self, output, allowed):
+        return Guess((self.truth[len(output)] + (len(output) in self.wrong)) % 400, 0.99)
+
+
+@settings(derandomize=True, deadline=None, max_examples=15)
+@given(wrong=st.sets(st.integers(0, 19), max_size=6), temperature=st.sampled_from([0.0, 1.0]))
+def test_drafts_save_steps_and_never_change_the_output(loaded, wrong, temperature):
+    sampling = Sampling(temperature)
+    [plain] = finished(new_engine(loaded), [Request(prompt(9), 20, seed=3)], sampling)
+    request = Request(prompt(9), 20, seed=3, drafter=PartlyRightDrafter(plain.ids, wrong))
+    [drafted] = finished(new_engine(loaded), [request], sampling)
+    assert drafted.ids == plain.ids
+    assert drafted.steps <= len(wrong) + 1 + sum(token >= 400 for token in plain.ids) < plain.steps
+
+
+def test_running_ahead_gives_the_same_tokens_with_few_reads_from_the_device(loaded, monkeypatch):
+    requests = [Request(prompt(5 + i, i), 40 - 9 * i, seed=i) for i in range(3)]
+    expected = [g.ids for g in finished(new_engine(loaded, run_ahead=False), requests, Sampling(1.0))]
+    engine = new_engine(loaded, run_ahead=True)
+    assert sum(g.index == 0 for g in engine.stream(requests, Sampling(1.0))) <= 6
+    assert [g.ids for g in finished(engine, requests, Sampling(1.0))] == expected
+
+    engine.stop_ids = (stop := expected[0][7],)
+    assert finished(engine, requests, Sampling(1.0))[0].ids == expected[0][: expected[0].index(stop)]
+
+
+@pytest.fixture
+def fed(monkeypatch):
+    """How many tokens each forward pass took."""
+    counts, forward = [], engine_module.hidden_states
+
+    def counting(config, params, ids, spans):
+        counts.append(sum(span.count for span in spans))
+        return forward(config, params, ids, spans)
+
+    monkeypatch.setattr(engine_module, "hidden_states", counting)
+    return counts
+
+
+def test_a_shared_prefix_is_computed_once_in_a_batch_and_kept_for_later(loaded, fed):
+    engine, shared = new_engine(loaded), prompt(600)
+    finished(engine, [Request([*shared, token], 1) for token in range(10)])
+    assert sum(fed) == 610
+    finished(engine, [Request(prompt(40, 1), 1)])
+    fed.clear()
+    [reused] = finished(engine, [Request([*shared[:500], 7, 8], 5)])
+    assert fed[0] == 2
+    assert reused.ids == finished(new_engine(loaded), [reused.request])[0].ids
+
+
+def test_memory_stays_flat_over_a_thousand_turns(loaded):
+    engine = new_engine(loaded, prefixes=PrefixStore(2**20))
+    sizes = []
+    for turn in range(1000):
+        finished(engine, [Request(prompt(6, turn), 1)])
+        if turn in (100, 999):
+            sizes.append(sum(array.nbytes for array in jax.live_arrays()))
+    assert engine.prefixes.nbytes <= 2**20
+    assert sizes[1] <= sizes[0]
+
+
+def test_a_long_mixed_workload_stops_compiling(loaded):
+    compiled = []
+
+    def listen(event, duration, **_):
+        compiled.extend([event] * event.endswith("backend_compile_duration"))
+
+    def workload(seed):
+        rng, engine = np.random.default_rng(seed), new_engine(loaded)
+        for _ in range(40):
+            sizes = rng.integers(1, 500, rng.choice([1, 1, 1, 6]))
+            finished(engine, [Request(prompt(size, size), int(rng.integers(1, 6))) for size in sizes])
+
+    jax.clear_caches()
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        workload(0)
+        first = len(compiled)
+        workload(1)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert 0 < first < 140
+    assert len(compiled) - first < 20
+
+
+def test_threads_on_one_engine_answer_as_one_thread_does(loaded):
+    requests = [Request(prompt(60) + prompt(4, i), 10) for i in range(12)]
+    engine = new_engine(loaded)
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda request: finished(engine, [request])[0].ids, requests))
+    assert together == [finished(new_engine(loaded), [request])[0].ids for request in requests]
+
+
+@pytest.mark.parametrize(
+    ("sampling", "expected"),
+    [
+        (Sampling(1.0), [0.5, 0.3, 0.15, 0.05]),
+        (Sampling(0.5), np.array([0.25, 0.09, 0.0225, 0.0025]) / 0.365),
+        (Sampling(1.0, top_k=2), [0.625, 0.375, 0, 0]),
+        (Sampling(1.0, top_p=0.9), np.array([0.5, 0.3, 0.15, 0]) / 0.95),
+        (Sampling(1.0, top_k=1), [1, 0, 0, 0]),
+    ],
+)
+def test_sampling_has_the_right_distribution(sampling, expected):
+    rows = 4000
+    logits = np.tile(np.log(np.float32([0.5, 0.3, 0.15, 0.05])), (rows, 1))
+    zeros = np.zeros(rows, np.int32)
+    tokens = choose(logits, np.full((rows, 1), 15, np.uint32), zeros, zeros, np.arange(rows), sampling).token
+    counts = Counter(tokens.tolist())
+    np.testing.assert_allclose([counts[token] / rows for token in range(4)], expected, atol=0.025)
+    assert all(expected[token] > 0 for token in counts)
+
+
+def test_streaming_and_signals_agree_with_generate(loaded):
+    text = generate(*loaded, "What is the weather", 30, 1.0, 2)
+    pieces = list(stream_generate(*loaded, "What is the weather", 30, 1.0, 2))
+    signals = generate(*loaded, "What is the weather", 30, 1.0, 2, return_signals=True)
+    assert "".join(pieces) == signals["text"] == text != generate(*loaded, "What is the weather", 30, 1.0, 3)
+    assert len(pieces) > 1
+    assert len(signals["token_ids"]) == len(signals["probabilities"]) == len(signals["entropies"])
+
+
+def test_bad_requests_name_their_cause(loaded):
+    assert batch_generate(*loaded, []) == []
+    for arguments, error, cause in [
+        (("",), ValueError, "empty"),
+        (([999],), ValueError, "vocabulary"),
+        (("a", 0), ValueError, "max_new_tokens"),
+        (("a", 5, -1.0), ValueError, "temperature"),
+        ((prompt(4090), 10), ContextError, "4096"),
+    ]:
+        with pytest.raises(error, match=cause):
+            generate(*loaded, *arguments)
+    with pytest.raises(TypeError, match="list"):
+        batch_generate(*loaded, "one prompt")

@@ -1,0 +1,168 @@
+"""The loop's contract, with a scripted model and no weights."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from needle import Needle
+
+
+def calls(*pairs, confidence=1.0):
+    function_calls = [{"name": name, "arguments": arguments} for name, arguments in pairs]
+    return {"type": "call", "function_calls": function_calls, "confidence": confidence}
+
+
+class Scripted(Needle):
+    def __init__(self, tools, *script, **options):
+        super().__init__(tools, weights="no/such-model", **options)
+        self.script, self.heard = iter(script), []
+
+    def complete(self, text, max_new_tokens=256):
+        self.heard.append(text)
+        return next(self.script, {"type": "respond", "function_calls": [], "text": "done"})
+
+
+def add(a: int, b: int):
+    return a + b
+
+
+ADD = ("add", {"a": 1, "b": 2})
+
+
+def test_results_come_in_order_and_are_fed_back_a_round_at_a_time():
+    agent = Scripted([add], calls(ADD, ("add", {"a": 0, "b": 0})), calls(("add", {"a": 3, "b": 4})))
+    response = agent.run("go")
+    assert (response["results"], response["text"], response["stop_reason"]) == ([3, 0, 7], "done", "answered")
+    assert agent.heard == ["go", "[3, 0]", "[7]"]
+    assert response["steps"][0] | {"seconds": 0} == {
+        "name": "add",
+        "arguments": {"a": 1, "b": 2},
+        "outcome": "ok",
+        "confidence": 1.0,
+        "seconds": 0,
+    }
+
+
+def test_failures_become_results():
+    def flaky(message: str):
+        raise ConnectionError(message)
+
+    script = calls(
+        ("flaky", {"message": "API timeout"}), ("flaky", {"message": ""}), ("nope", {}), ("add", {"a": 1})
+    )
+    *results, invalid = Scripted([flaky, add], script).run("go")["results"]
+    assert results == [
+        {"error": "API timeout"},
+        {"error": "ConnectionError"},
+        {"error": "unknown tool: nope"},
+    ]
+    assert "b" in invalid["error"]
+
+
+@pytest.mark.parametrize(
+    "value", [None, "", [], float("nan"), {1, 2}, b"\xff", np.arange(3), "Zürich" * 10**6]
+)
+def test_the_model_gets_short_valid_json_and_results_keep_the_original(value):
+    agent = Scripted({"get": lambda: value}, calls(("get", {})))
+    assert agent.run("go")["results"][0] is value
+    assert len(json.loads(agent.heard[1], parse_constant=pytest.fail)) == 1
+    assert len(agent.heard[1]) < 5_000
+    assert "\\u00fc" not in agent.heard[1]
+
+
+@pytest.mark.parametrize(("constructor", "argument", "rounds"), [(3, None, 3), (3, 5, 5), (3, 0, 0)])
+def test_exactly_max_steps_rounds_run(constructor, argument, rounds):
+    response = Scripted([add], *[calls(ADD)] * 9, max_steps=constructor).run("go", argument)
+    assert (response["results"], response["stop_reason"]) == ([3] * rounds, "max_steps")
+    assert response["function_calls"] == calls(ADD)["function_calls"]
+
+
+def test_an_invalid_call_is_fed_back_and_counts_as_a_round():
+    invalid = {
+        "type": "respond",
+        "success": False,
+        "error": "why",
+        "rejected_calls": calls(ADD)["function_calls"],
+    }
+    response = Scripted([add], invalid, calls(ADD), calls(ADD)).run("go", 2)
+    assert (response["results"], response["stop_reason"]) == (
+        [{"error": "not executed: why"}, 3],
+        "max_steps",
+    )
+
+
+def test_a_doubtful_call_is_not_executed():
+    response = Scripted([add], calls(ADD), calls(ADD, confidence=0.4), min_confidence=0.5).run("go")
+    assert (response["results"], response["stop_reason"]) == ([3], "low_confidence")
+
+
+def test_the_hook_approves_or_refuses_each_call():
+    verdicts = iter([True, False, "too large", None])
+
+    async def approve(call):
+        call["arguments"]["a"] = 99
+        return next(verdicts)
+
+    response = Scripted([add], calls(ADD, ADD, ADD, ADD), approve=approve).run("go")
+    assert [step["outcome"] for step in response["steps"]] == ["ok", "refused", "refused", "refused"]
+    assert response["results"][::2] == [3, {"error": "refused: too large"}]
+    with pytest.raises(ZeroDivisionError):
+        Scripted([add], calls(ADD), approve=lambda call: 1 / 0).run("go")
+
+
+def test_a_stream_executes_nothing_ahead_of_its_reader():
+    ran = []
+    events = Scripted({"log": lambda: ran.append(1)}, calls(("log", {}), ("log", {}))).stream("go")
+    assert [(event["event"], len(ran)) for event in events] == [
+        ("turn", 0),
+        ("step", 1),
+        ("step", 2),
+        ("turn", 2),
+        ("done", 2),
+    ]
+
+
+def test_arun_keeps_async_tools_on_the_callers_loop_and_the_rest_off_it():
+    async def loop():
+        return asyncio.get_running_loop()
+
+    def thread():
+        return threading.get_ident()
+
+    async def main():
+        script = calls(("loop", {}), ("thread", {}))
+        results = (await Scripted([loop, thread], script).arun("go"))["results"]
+        assert results[0] is asyncio.get_running_loop()
+        assert results[1] != threading.get_ident()
+        assert Scripted([loop, thread], script).run("as in a notebook")["steps"][0]["outcome"] == "ok"
+
+    asyncio.run(main())
+
+
+def test_cancelling_arun_stops_the_tool_and_the_run():
+    async def main():
+        started = asyncio.Event()
+
+        async def hang():
+            started.set()
+            await asyncio.Event().wait()
+
+        agent = Scripted([hang], calls(("hang", {})))
+        task = asyncio.create_task(agent.arun("go"))
+        await started.wait()
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert agent.heard == ["go"]
+
+    asyncio.run(main())
+
+
+def test_declaring_tools_and_scripting_a_run_import_no_jax():
+    code = "import needle, sys\n@needle.tool\ndef f(a: int): ...\nneedle.Needle([f], buffer_size=1)\nprint('jax' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -1,0 +1,152 @@
+"""Logits against transformers, and what the loader refuses."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from safetensors.numpy import load_file, save_file
+from tiny_models import write_json_tokenizer, write_model
+
+import needle.model
+from needle.errors import WeightsError
+from needle.model import disk_cache
+from needle.model.hub import GRANITE, locate
+
+SHAPE = {
+    "vocab_size": 410,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "eos_token_id": 0,
+}
+MULTIPLIERS = {
+    "attention_multiplier": 0.2,
+    "embedding_multiplier": 3,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 2,
+}
+FAMILIES = {
+    "granitemoehybrid": MULTIPLIERS
+    | {
+        "layer_types": ["attention"] * 2,
+        "num_local_experts": 0,
+        "position_embedding_type": "rope",
+        "shared_intermediate_size": 40,
+        "mamba_n_heads": 4,
+        "tie_word_embeddings": True,
+    },
+    "granite": MULTIPLIERS,
+    "llama": {"attention_bias": True, "rope_theta": 500.0},
+    "qwen2": {"tie_word_embeddings": True},
+    "qwen3": {"head_dim": 16},
+}
+
+
+def reference_logits(model, ids):
+    with torch.no_grad():
+        return model(torch.tensor(ids), use_cache=False).logits.numpy()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_matches_transformers_from_a_sharded_checkpoint(family, tmp_path):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family, **SHAPE, **FAMILIES[family])
+    reference = transformers.AutoModelForCausalLM.from_config(config).eval()
+    for parameter in reference.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    reference.save_pretrained(tmp_path, max_shard_size="40KB")
+    write_json_tokenizer(tmp_path)
+    assert len(list(tmp_path.glob("*.safetensors"))) > 1
+
+    model, _, _ = needle.model.load(tmp_path, dtype="float32")
+    ids = np.random.default_rng(0).integers(0, 410, (2, 11))
+    np.testing.assert_allclose(model(ids), reference_logits(reference, ids), atol=2e-4)
+
+
+@pytest.mark.weights
+@pytest.mark.parametrize("name", [GRANITE, "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_real_weights_match_transformers(name):
+    model, _, tokenizer = needle.model.load(name, dtype="float32")
+    ids = np.array([tokenizer.encode("The capital of France is Paris, and the capital of Italy is")])
+    reference = transformers.AutoModelForCausalLM.from_pretrained(locate(name), dtype=torch.float32)
+    expected = reference_logits(reference, ids)
+    np.testing.assert_allclose(model(ids), expected, atol=5e-3)
+
+    model, params, _ = needle.model.load(name)
+    signals = needle.model.run.generate(model, params, tokenizer, ids[0], 1, return_signals=True)
+    assert signals["text"] == " Rome"
+    assert signals["probabilities"][0] == pytest.approx(
+        torch.tensor(expected[0, -1]).softmax(0).max(), abs=0.02
+    )
+
+
+@pytest.mark.parametrize(("options", "error"), [({}, 0.03), ({"quantize": "int8"}, 0.1)])
+def test_lower_precisions_stay_close(tiny_weights, options, error):
+    ids = np.arange(12)[None]
+    exact = needle.model.load(tiny_weights, dtype="float32")[0](ids)
+    rounded = needle.model.load(tiny_weights, **options)[0](ids)
+    assert 0 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < error
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"model_type": "gemma3"}, "gemma3"),
+        ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
+        ({"rope_scaling": {"rope_type": "llama3"}}, "llama3"),
+        ({"rope_parameters": {"rope_type": "yarn"}}, "yarn"),
+        ({"hidden_act": "gelu"}, "hidden_act"),
+        ({"mlp_bias": True}, "mlp_bias"),
+        ({"use_sliding_window": True}, "use_sliding_window"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"model_type": "granitemoehybrid", "layer_types": ["mamba", "attention"]}, "mamba"),
+        ({"model_type": "granitemoehybrid", "num_local_experts": 8}, "num_local_experts"),
+        ({"hidden_size": None}, "hidden_size"),
+        ({"intermediate_size": 64}, "shape"),
+        ({"num_hidden_layers": 3}, "no tensor model.layers.2"),
+        ({"num_hidden_layers": 1}, "model.layers.1"),
+    ],
+)
+def test_what_is_not_implemented_is_refused_by_name(tmp_path, settings, cause):
+    with pytest.raises(WeightsError, match=cause):
+        needle.model.load(write_model(tmp_path, **settings))
+
+
+def test_damaged_and_pickled_weights_are_refused(tmp_path):
+    file = write_model(tmp_path) / "model.safetensors"
+    file.write_bytes(file.read_bytes()[:-100])
+    with pytest.raises(WeightsError, match="damaged"):
+        needle.model.load(tmp_path)
+    file.rename(tmp_path / "pytorch_model.bin")
+    with pytest.raises(WeightsError, match="pickled"):
+        needle.model.load(tmp_path)
+    (tmp_path / "adapter_config.json").write_text(json.dumps({}))
+    with pytest.raises(WeightsError, match="adapter"):
+        needle.model.load(tmp_path)
+
+
+@pytest.mark.parametrize("quantize", [None, "int8"])
+def test_converted_weights_are_cached_until_their_source_changes(tmp_path, monkeypatch, quantize):
+    monkeypatch.setattr(disk_cache, "MIN_BYTES", 0)
+    monkeypatch.setenv("NEEDLE_CACHE_DIR", str(tmp_path / "cache"))
+    folder, ids = write_model(tmp_path / "model"), np.arange(12)[None]
+
+    def logits():
+        return np.asarray(needle.model.load(folder, quantize=quantize)[0](ids))
+
+    first = logits()
+    with monkeypatch.context() as patch:
+        patch.setattr("needle.model.loading.read_params", None)
+        assert np.array_equal(logits(), first)
+    [stored] = (tmp_path / "cache" / "weights").iterdir()
+    stored.unlink()
+    stored.write_bytes(b"cut short")
+    assert np.array_equal(logits(), first)
+
+    tensors = load_file(folder / "model.safetensors")
+    save_file(tensors | {"lm_head.weight": -tensors["lm_head.weight"]}, folder / "model.safetensors")
+    np.testing.assert_allclose(logits(), -first, atol=1e-4)
