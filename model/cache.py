@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from needle.model.config import ModelConfig
 from needle.model.prefix import shared_length
 
-Layer = tuple[jax.Array, jax.Array]  # keys and values, float32 [K, capacity, H] each
+Layer = tuple[jax.Array, jax.Array]  # keys and values, [K, capacity, H] each
 
-PREFIX_STORE_BYTES = 192 * 2**20
+PREFIX_STORE_BYTES = 128 * 2**20
 _CHEAP_TAIL = 96  # tokens: an entry that adds no more than this to a newer one is not worth its memory
 
 
@@ -25,7 +25,7 @@ class KVCache:
     @classmethod
     def empty(cls, config: ModelConfig, length: int) -> "KVCache":
         shape = (config.num_kv_heads, capacity_for(length), config.head_size)
-        return cls([], [_zeros(shape) for _ in range(config.num_layers)])
+        return cls([], [_zeros(shape, config.attention_dtype) for _ in range(config.num_layers)])
 
     @property
     def capacity(self) -> int:
@@ -78,9 +78,9 @@ class PrefixStore:
                 del self._entries[0]
 
 
-@partial(jax.jit, static_argnums=0)
-def _zeros(shape: tuple[int, ...]) -> Layer:
-    return jnp.zeros(shape), jnp.zeros(shape)
+@partial(jax.jit, static_argnums=(0, 1))
+def _zeros(shape: tuple[int, ...], dtype: str) -> Layer:
+    return jnp.zeros(shape, dtype), jnp.zeros(shape, dtype)
 
 
 @partial(jax.jit, static_argnums=1)

@@ -55,7 +55,7 @@ def _fill(outline: Params, prefix: str, tensors: "_Tensors", config: ModelConfig
         ways = _SOURCES[module]
         sources = next((way for way in ways if f"{prefix}{way[0]}.weight" in tensors.files), ways[0])
         params[module] = {}
-        for leaf in leaves.keys() - {"scale"}:
+        for leaf in leaves.keys() & {"weight", "bias"}:
             array = tensors.stack([f"{prefix}{source}.{leaf}" for source in sources], leaves[leaf].shape)
             if array.ndim == 1:
                 params[module][leaf] = jax.device_put(array.astype(np.float32))

@@ -47,6 +47,11 @@ class ModelConfig:
         if self.precision not in PRECISIONS:
             raise WeightsError(f"precision {self.precision!r} is not one of {', '.join(PRECISIONS)}")
 
+    @property
+    def attention_dtype(self) -> str:
+        """Of keys and values, and of the products with them."""
+        return "float32" if self.precision == "float32" else "bfloat16"
+
     @classmethod
     def from_hugging_face(cls, settings: dict[str, Any], precision: str = "bfloat16") -> "ModelConfig":
         _refuse_unimplemented(settings)

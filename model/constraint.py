@@ -9,10 +9,10 @@ class Constraint(Protocol):
     """The state of one generation under a grammar."""
 
     def allowed(self) -> np.ndarray:
-        """The tokens that may come next: uint32 [ceil(V / 32)], bit `t % 32` of word `t // 32` for token t."""
+        """What may come next: uint32 [ceil(V / 32)], bit `t % 32` of word `t // 32` for token t."""
 
     def is_scaffold(self) -> bool:
-        """Whether the next token, if only one is allowed, says nothing about the model and needs no logits."""
+        """Whether the next token, if only one is allowed, says nothing of the model and needs no logits."""
 
     def advance(self, token: int) -> None: ...
 

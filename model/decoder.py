@@ -91,7 +91,7 @@ class Decoder(nnx.Module):
         x = self.vocabulary.embed(ids.reshape(-1))
         for block in self.blocks:
             queries, keys, values = (a.reshape(*ids.shape, *a.shape[1:]) for a in block.project(x, rotation))
-            keys, values = keys.swapaxes(1, 2), values.swapaxes(1, 2)
+            keys, values = (a.swapaxes(1, 2).astype(self.config.attention_dtype) for a in (keys, values))
             x = block.finish(x, jax.vmap(attend, (0, 0, 0, None))(queries, keys, values, causal))
         return self.vocabulary.logits(x).reshape(*ids.shape, -1)
 
@@ -102,10 +102,12 @@ def attend(queries: jax.Array, keys: jax.Array, values: jax.Array, visible: jax.
     groups, length, _ = keys.shape
     # The query heads that share a key head become rows of one product: [K, G * T, H].
     rows = queries.swapaxes(0, 1).reshape(groups, -1, head)
-    scores = jnp.einsum("krh,ksh->krs", rows, keys)
+    scores = jnp.einsum("krh,ksh->krs", rows.astype(keys.dtype), keys, preferred_element_type=jnp.float32)
     scores = jnp.where(visible, scores.reshape(-1, tokens, length), -1e30).reshape(groups, -1, length)
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    mixed = jnp.einsum("krs,ksh->krh", weights, values)
+    mixed = jnp.einsum(
+        "krs,ksh->krh", weights.astype(values.dtype), values, preferred_element_type=jnp.float32
+    )
     return (mixed / weights.sum(axis=-1, keepdims=True)).reshape(-1, tokens, head).swapaxes(0, 1)
 
 

@@ -62,10 +62,10 @@ def cached_params(folder: Path, config: ModelConfig, read: Callable[[Path, Model
             ]
             with suppress(OSError):
                 path.touch()
-            return jax.device_put(tree.unflatten(arrays))
+            return jax.device_put(jax.tree.unflatten(tree, arrays))
     params = read(folder, config)
     with suppress(OSError):
-        _write(path, tree.flatten_up_to(params), offsets, total)
+        _write(path, jax.tree.leaves(params), offsets, total)
     return params
 
 

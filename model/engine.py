@@ -97,7 +97,7 @@ class Engine:
         plans: list[tuple[Generation, list[Slot]]] = []
         questions: list[_Question] = []
         # Alone, a step is bound by reading the weights and a spare row is cheap. In a batch it is not.
-        min_chance = min(0.75, 0.25 + 0.05 * len(active))
+        min_chance = min(0.75, 0.15 + 0.05 * len(active))
         for generation in sorted(active, key=lambda g: not g.output):  # prompts take the rows left over
             unfed, room = generation.unfed(), MAX_ROWS - len(ids)
             if not room:
@@ -121,7 +121,8 @@ class Engine:
         for generation, slots in plans:
             generation.accept(slots, [next(choices) for slot in slots if slot.scored])
         if not questions:
-            x.block_until_ready()  # or a long prompt would be queued whole, with every cache size it grows through
+            # Or a long prompt would be queued whole, with every cache size that it grows through.
+            x.block_until_ready()
         return [generation for generation, _ in plans]
 
     def _run_ahead(self, active: list[Generation], sampling: Sampling) -> list[Generation]:

@@ -21,17 +21,17 @@ from needle.model.config import ModelConfig
 from needle.model.decoder import Block, Vocabulary, attend, rope_rotation, split_heads
 from needle.model.params import Params, bind
 
-ROW_COUNTS = (2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 160, 192, 224, 256)
+ROW_COUNTS = (2, 4, 8, 12, 16, 24, 32, 40, 48, 64, 96, 128, 160, 192, 224, 256)
 MAX_ROWS = ROW_COUNTS[-1]
-_TILE_SIZES = (2, 8, 16, 32, 64)
+_TILE_SIZES = (2, 4, 8, 16, 32, 48, 64)
 
 
 class Span(NamedTuple):
-    """`count` consecutive rows that continue `cache` at `position`."""
+    """`length` consecutive rows that continue `cache` at `position`."""
 
     cache: KVCache
     position: int
-    count: int
+    length: int
 
 
 class _Tile(NamedTuple):
@@ -55,7 +55,7 @@ def hidden_states(
 ) -> jax.Array:
     """Run `padded` ids [T] through every block, writing to the spans' caches. Returns [T, D]."""
     tiles = _tiles(spans)
-    positions = padded([span.position + offset for span in spans for offset in range(span.count)])
+    positions = padded([span.position + offset for span in spans for offset in range(span.length)])
     # Several tiles share a buffer of one fixed height, which keeps T out of attention's shapes.
     height = tiles[0].size if len(tiles) == 1 else MAX_ROWS + _TILE_SIZES[-1]
     x, rotation = _embed(config, params["vocabulary"], ids, positions)
@@ -81,7 +81,9 @@ def _tiles(spans: list[Span]) -> list[_Tile]:
             size = bucket(used, _TILE_SIZES)
             cache.reserve(position + offset + size)
             tiles.append(
-                _Tile(cache, size, jax.device_put(np.int32([row + offset, position + offset, used])))
+                _Tile(
+                    cache, size, jax.device_put(np.array([row + offset, position + offset, used], np.int32))
+                )
             )
         row += count
     return tiles
@@ -111,7 +113,7 @@ def _attend(
     row, position, used = place
     queries, *new = split_heads(jax.lax.dynamic_slice_in_dim(heads, row, size), config)
     keys, values = (
-        jax.lax.dynamic_update_slice_in_dim(old, rows.swapaxes(0, 1), position, axis=1)
+        jax.lax.dynamic_update_slice_in_dim(old, rows.swapaxes(0, 1).astype(old.dtype), position, axis=1)
         for old, rows in zip(layer, new, strict=True)
     )
     offsets = jnp.arange(size)

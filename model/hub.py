@@ -77,8 +77,8 @@ def _download(repository: str, revision: str | None, text_only: bool) -> Path:
             snapshot_download(repository, revision=revision, allow_patterns=list(MODEL_FILES))
     except (RepositoryNotFoundError, RevisionNotFoundError) as error:
         raise WeightsError(
-            f"{repository!r} is not a local folder, and Hugging Face has no such model or revision open to you "
-            "(a private or gated model needs `hf auth login`)"
+            f"{repository!r} is not a local folder, and Hugging Face has no such model or revision "
+            "open to you (a private or gated model needs `hf auth login`)"
         ) from error
     except Exception as error:  # the hub's HTTP client raises its own types, which change between versions
         raise WeightsError(

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from needle.model.unsigned_product import is_quicker, unsigned_product
+
 _ROTATION_BLOCK = 64
 
 
@@ -19,6 +21,7 @@ class Linear(nnx.Module):
         stored = store(weight, precision)
         self.weight = nnx.Param(stored["weight"])  # [out, in]
         self.scale = nnx.Param(stored["scale"]) if "scale" in stored else None  # [out], int8 only
+        self.row_sum = nnx.Param(stored["row_sum"]) if "scale" in stored else None  # [out], int8 only
         self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None  # [out]
 
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -32,10 +35,17 @@ class Linear(nnx.Module):
             y = _product(rows.astype(weight.dtype), weight, jnp.float32)
         else:
             integers, row_scale = _quantize(rows)
-            y = _product(integers, weight, jnp.int32) * row_scale[:, None] * self.scale[...]
+            y = self._integer_product(integers) * row_scale[:, None] * self.scale[...]
         if self.bias is not None:
             y += self.bias[...]
         return y[:count].reshape(*x.shape[:-1], -1)
+
+    def _integer_product(self, integers: jax.Array) -> jax.Array:
+        weight = self.weight[...]
+        if self.row_sum is None or not is_quicker(weight):
+            return _product(integers, weight, jnp.int32)
+        shifted = (integers.astype(jnp.int32) + 128).astype(jnp.uint8)
+        return unsigned_product(shifted, weight) - 128 * self.row_sum[...]
 
     def rows(self, ids: jax.Array) -> jax.Array:
         """Use the matrix as an embedding table: [...] -> [..., in]"""
@@ -48,7 +58,7 @@ def store(weight: jax.Array, precision: str) -> dict[str, jax.Array]:
     if precision != "int8":
         return {"weight": weight.astype(precision)}
     integers, scale = _quantize(weight.astype(jnp.float32))
-    return {"weight": integers, "scale": scale}
+    return {"weight": integers, "scale": scale, "row_sum": integers.sum(axis=1, dtype=jnp.int32)}
 
 
 def _product(rows: jax.Array, weight: jax.Array, result: jax.typing.DTypeLike) -> jax.Array:

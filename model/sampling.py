@@ -49,7 +49,9 @@ def choose(
     places: np.ndarray,  # [R] positions in the output
     sampling: Sampling,
 ) -> Choices:
-    knobs = np.float32([sampling.temperature, sampling.top_k or logits.shape[1], sampling.top_p or 1.0])
+    knobs = np.array(
+        [sampling.temperature, sampling.top_k or logits.shape[1], sampling.top_p or 1], np.float32
+    )
     truncates = sampling.top_k is not None or sampling.top_p is not None
     return _choose(sampling.temperature > 0, truncates, logits, allowed, watch, seeds, places, knobs)
 

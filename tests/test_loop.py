@@ -164,5 +164,6 @@ def test_cancelling_arun_stops_the_tool_and_the_run():
 
 
 def test_declaring_tools_and_scripting_a_run_import_no_jax():
-    code = "import needle, sys\n@needle.tool\ndef f(a: int): ...\nneedle.Needle([f], buffer_size=1)\nprint('jax' in sys.modules)"
+    code = "import needle, sys\n@needle.tool\ndef f(a: int): ...\nneedle.Needle([f], buffer_size=1)\n"
+    code += "print('jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -80,7 +80,7 @@ def test_real_weights_match_transformers(name):
     signals = needle.model.run.generate(model, params, tokenizer, ids[0], 1, return_signals=True)
     assert signals["text"] == " Rome"
     assert signals["probabilities"][0] == pytest.approx(
-        torch.tensor(expected[0, -1]).softmax(0).max(), abs=0.02
+        torch.tensor(expected[0, -1]).softmax(0).max().item(), abs=0.02
     )
 
 

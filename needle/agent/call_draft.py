@@ -22,9 +22,10 @@ _SURE = 0.97
 _HEAD = '\n{"name": "'
 _SOURCE_CHARS = 2_000
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)?")
-# Quoted text, codes with digits, and capitalised words that do not open a sentence.
+# Quoted text, codes with digits, dates and times, and capitalised words that do not open a sentence.
 _SPAN = re.compile(
-    r"""(?<=\s["'])[^"']+(?=["'])|\b[A-Za-z]+[-_]?\d[\w-]*|(?<=[\w,] )[A-Z]\w+(?: [A-Z]\w+)*"""
+    r"""(?<=\s["'])[^"']+(?=["'])|\b[A-Za-z]+[-_]?\d[\w-]*|\b\d+(?:[-:/]\d+)+"""
+    r"|(?<=[\w,] )[A-Z]\w+(?: [A-Z]\w+)*"
 )
 
 

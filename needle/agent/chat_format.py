@@ -131,7 +131,7 @@ def _wrapped(function: dict[str, Any]) -> dict[str, Any]:
 
 
 def _without_tool_roles(conversation: Conversation) -> Conversation:
-    """The built-in format: tools go in the system text, calls in the assistant's and results in the user's."""
+    """The built-in format: tools in the system text, calls in the assistant's and results in the user's."""
     system = conversation.system
     if conversation.tools:
         listing = _BUILT_IN_INSTRUCTIONS.format(tools="\n".join(map(to_json, conversation.tools)))

@@ -183,7 +183,8 @@ class Needle:
         names = [tool["name"] for tool in self._opening.tools]
         if tool_choice not in ("auto", "none", *(["required", *names] if names else [])):
             raise ToolError(
-                f"tool_choice {tool_choice!r} must be 'auto', 'none' or, given tools, 'required' or a tool's name"
+                f"tool_choice {tool_choice!r} must be 'auto', 'none' or, given tools, "
+                "'required' or a tool's name"
             )
         return tool_choice
 

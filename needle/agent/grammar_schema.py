@@ -28,10 +28,9 @@ def decodable(schema: Any, root: dict[str, Any], *, strict: bool = True) -> dict
         result |= _limits(schema)
     if "$ref" in schema:
         result = {"$ref": schema["$ref"]} if _is_definition(schema["$ref"], root) else {}
-    elif branches := schema.get("anyOf") or schema.get("oneOf"):
-        # Branches beside properties usually say which are required, and would close the object wrongly.
-        if "properties" not in schema:
-            result["anyOf"] = [convert(branch) for branch in branches]
+    # Branches beside properties usually say which are required, and would close the object wrongly.
+    elif (branches := schema.get("anyOf") or schema.get("oneOf")) and "properties" not in schema:
+        result["anyOf"] = [convert(branch) for branch in branches]
     result |= _array(schema, convert) | _object(schema, convert)
     if not strict and "type" in result and ("enum" in result or "const" in result):
         del result["enum" if "enum" in result else "const"]  # they may contradict the type
@@ -84,7 +83,7 @@ def _object(schema: dict[str, Any], convert: Any) -> dict[str, Any]:
     if schema.get("properties") or schema.get("required"):
         required = list(schema.get("required", ()))
         declared = {name: convert(inner) for name, inner in schema.get("properties", {}).items()}
-        properties = declared | {name: {} for name in required if name not in declared}
+        properties: dict[str, Any] = declared | {name: {} for name in required if name not in declared}
         # Left open, an object invites the model to invent keys.
         result = {"properties": properties, "required": required, "additionalProperties": not declared}
     if extra is not None:

@@ -63,7 +63,7 @@ class TurnConstraint:
         return bits if len(bits) == self._words else np.pad(bits, (0, self._words - len(bits)))
 
     def is_scaffold(self) -> bool:
-        # Inside a name or a value, a forced token may hide what the model wanted, and confidence must see that.
+        # Inside a name or a value, a forced token may hide what the model wanted. Confidence must see that.
         return not self.cursor.in_choice
 
     def advance(self, token: int) -> None:

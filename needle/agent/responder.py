@@ -59,8 +59,8 @@ class Responder:
                 return ids
             size = f"{len(ids):,} tokens"
         raise ContextError(
-            f"the prompt ({size}, with {len(conversation.tools)} tools) and max_new_tokens={reserve} do not fit "
-            f"the context of {self.context:,} tokens; shorten them or raise max_context"
+            f"the prompt ({size}, with {len(conversation.tools)} tools) and max_new_tokens={reserve} "
+            f"do not fit the context of {self.context:,} tokens; shorten them or raise max_context"
         )
 
     def respond(

@@ -82,7 +82,7 @@ def without_internals(response: Response) -> Response:
 
 
 def _confidences(generation: "Generation", tokenizer: Tokenizer) -> list[float]:
-    """For each call, the probability of its tokens. With no call, that of not opening one in the words' place.
+    """For each call, the probability of its tokens. With no call, that of not opening one.
 
     The probabilities are from before the mask, so a value that the grammar forced on the model scores low.
     """

@@ -13,8 +13,8 @@ from needle.model.folder import read_settings
 
 # For base models, which bring no template.
 _PLAIN = (
-    "{% for message in messages %}{{ message.role }}:\n{{ message.content }}{{ eos_token or '' }}\n{% endfor %}"
-    "{% if add_generation_prompt %}assistant:\n{% endif %}"
+    "{% for message in messages %}{{ message.role }}:\n{{ message.content }}{{ eos_token or '' }}\n"
+    "{% endfor %}{% if add_generation_prompt %}assistant:\n{% endif %}"
 )
 
 
