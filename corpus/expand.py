@@ -1,6 +1,6 @@
 """Turn the corpus's compact files into data rows, checking each. README.md describes the files.
 
-    python corpus/expand.py corpus/train > train.jsonl
+python corpus/expand.py corpus/train > train.jsonl
 """
 
 import json

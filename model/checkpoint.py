@@ -1,45 +1,29 @@
-"""Fill the decoder's parameters from Hugging Face safetensors files, by a table of names."""
+"""The decoder's parameters, read from and written to Hugging Face safetensors files."""
 
+import json
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
 from needle.errors import WeightsError
+from needle.model.adapter import Adapter, adapted
 from needle.model.config import ModelConfig
-from needle.model.decoder import Block, Vocabulary
-from needle.model.folder import weight_files
+from needle.model.folder import TEXT_FILES, ModelFiles, read_settings, replace_file, weight_files
 from needle.model.linear import store
-from needle.model.params import Params, shapes
-
-# Our module -> the ways a checkpoint may store it. The modules within one way are stacked by rows.
-_SOURCES = {
-    "embedding": [["model.embed_tokens"]],
-    "norm": [["model.norm"]],
-    "head": [["lm_head"]],
-    "attention_norm": [["input_layernorm"]],
-    "qkv": [["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"]],
-    "query_norm": [["self_attn.q_norm"]],
-    "key_norm": [["self_attn.k_norm"]],
-    "output": [["self_attn.o_proj"]],
-    "mlp_norm": [["post_attention_layernorm"]],
-    "gate_up": [["mlp.gate_proj", "mlp.up_proj"], ["shared_mlp.input_linear"]],
-    "down": [["mlp.down_proj"], ["shared_mlp.output_linear"]],
-}
+from needle.model.names import Module, empty_params, modules
+from needle.model.params import Params
 
 
-def read_params(folder: Path, config: ModelConfig) -> Params:
+def read_params(folder: Path, config: ModelConfig, adapter: Adapter) -> Params:
+    params = empty_params(config)
     try:
         tensors = _Tensors(folder)
-        block = shapes(Block, config)
-        params = {
-            "vocabulary": _fill(shapes(Vocabulary, config), "", tensors, config),
-            "blocks": {
-                i: _fill(block, f"model.layers.{i}.", tensors, config) for i in range(config.num_layers)
-            },
-        }
+        for module in modules(config):
+            module.within(params)[module.name] = _read_module(module, tensors, adapter, config.precision)
     except SafetensorError as error:
         raise WeightsError(f"{folder} holds a damaged safetensors file: {error}") from None
     # Tied checkpoints may repeat the embedding as the head, and old ones store the rotary frequencies.
@@ -49,19 +33,36 @@ def read_params(folder: Path, config: ModelConfig) -> Params:
     return params
 
 
-def _fill(outline: Params, prefix: str, tensors: "_Tensors", config: ModelConfig) -> Params:
-    params: Params = {}
-    for module, leaves in outline.items():
-        ways = _SOURCES[module]
-        sources = next((way for way in ways if f"{prefix}{way[0]}.weight" in tensors.files), ways[0])
-        params[module] = {}
-        for leaf in leaves.keys() & {"weight", "bias"}:
-            array = tensors.stack([f"{prefix}{source}.{leaf}" for source in sources], leaves[leaf].shape)
-            if array.ndim == 1:
-                params[module][leaf] = jax.device_put(array.astype(np.float32))
-            else:
-                params[module] |= store(jax.device_put(array), config.precision)
-    return params
+def write_model(folder: Path, source: ModelFiles, config: ModelConfig, params: Params) -> None:
+    """A model folder with floating-point `params`, and the settings and tokenizer of `source`."""
+    tensors = {
+        f"{part.name}.{leaf}": np.asarray(array)[part.rows]
+        for module in modules(config)
+        for leaf, array in module.within(params)[module.name].items()
+        for part in module.parts
+    }
+    replace_file(folder / "model.safetensors", save(tensors, {"format": "pt"}))
+    for name in set(TEXT_FILES) - {"config.json"}:
+        if (path := (source.base if name == "generation_config.json" else source.text) / name).is_file():
+            replace_file(folder / name, path.read_bytes())
+    # Last, since this file is what makes the folder a model.
+    settings = read_settings(source.base, "config.json") | dict.fromkeys(
+        ("dtype", "torch_dtype"), config.precision
+    )
+    replace_file(folder / "config.json", json.dumps(settings, indent=1).encode())
+
+
+def _read_module(module: Module, tensors: "_Tensors", adapter: Adapter, precision: str) -> Params:
+    leaves = {}
+    for leaf in module.leaves.keys() & {"weight", "bias"}:
+        array = tensors.stack([f"{part.name}.{leaf}" for part in module.parts], module.leaves[leaf].shape)
+        if array.ndim == 1:
+            leaves[leaf] = jax.device_put(array.astype(np.float32))
+        else:
+            weight = jax.device_put(array)
+            weight = weight.astype(precision) if precision == "float32" else weight
+            leaves |= store(adapted(weight, module, adapter), precision)
+    return leaves
 
 
 class _Tensors:
@@ -74,7 +75,7 @@ class _Tensors:
         self.unread = set(self.files)
 
     def stack(self, names: list[str], shape: tuple[int, ...]) -> np.ndarray:
-        parts = [part for name in names for part in self._read(name)]
+        parts = [self._read(name) for name in names]
         found = (sum(len(part) for part in parts), *parts[0].shape[1:])
         if found != shape or any(part.shape[1:] != shape[1:] for part in parts):
             raise WeightsError(f"{' + '.join(names)} has shape {found}, but config.json implies {shape}")
@@ -84,13 +85,13 @@ class _Tensors:
             )
         return np.concatenate(parts, out=_aligned(shape, parts[0].dtype))
 
-    def _read(self, name: str) -> list[np.ndarray]:
+    def _read(self, name: str) -> np.ndarray:
         if name not in self.files:
             raise WeightsError(f"{self.folder} has no tensor {name}")
         self.unread.discard(name)
         # Opened for each tensor: an open file keeps every page that was read resident.
         with safe_open(self.files[name], "numpy") as file:
-            return [file.get_tensor(name)]
+            return file.get_tensor(name)
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -38,6 +38,7 @@ class ModelConfig:
     qkv_bias: bool = False
     output_bias: bool = False
     qk_norm: bool = False
+    fused_mlp: bool = False  # how checkpoints store the gate and up projections
     embedding_scale: float = 1.0
     residual_scale: float = 1.0
     logit_divisor: float = 1.0
@@ -79,6 +80,7 @@ class ModelConfig:
                 qkv_bias=bias or family == "qwen2",
                 output_bias=bias and family != "qwen2",
                 qk_norm=family == "qwen3",
+                fused_mlp=family == "granitemoehybrid",
                 embedding_scale=settings.get("embedding_multiplier", 1.0),
                 residual_scale=settings.get("residual_multiplier", 1.0),
                 logit_divisor=settings.get("logits_scaling", 1.0),

@@ -16,7 +16,6 @@ from platformdirs import user_cache_path
 
 from needle.model.config import ModelConfig
 from needle.model.decoder import Block, Vocabulary
-from needle.model.folder import stamp
 from needle.model.params import Params, shapes
 
 LAYOUT_VERSION = 1  # raise it when parameters, or how they are converted, change
@@ -43,15 +42,15 @@ def keep_compilations() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
 
 
-def cached_params(folder: Path, config: ModelConfig, read: Callable[[Path, ModelConfig], Params]) -> Params:
+def cached_params(stamp: str, config: ModelConfig, read: Callable[[], Params]) -> Params:
     """The model's parameters, mapped from the cache, or else `read` and stored for next time."""
     blocks = dict.fromkeys(range(config.num_layers), shapes(Block, config))
     leaves, tree = jax.tree.flatten({"vocabulary": shapes(Vocabulary, config), "blocks": blocks})
     sizes = [leaf.size * leaf.dtype.itemsize for leaf in leaves]
     *offsets, total = np.cumsum([0, *(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]).tolist()
     if total < MIN_BYTES:
-        return read(folder, config)
-    key = hashlib.sha256(repr((stamp(folder), config)).encode()).hexdigest()[:24]
+        return read()
+    key = hashlib.sha256(repr((stamp, config)).encode()).hexdigest()[:24]
     path = cache_folder() / "weights" / f"v{LAYOUT_VERSION}-{key}.bin"
     with suppress(OSError):
         if path.stat().st_size == total:
@@ -63,7 +62,7 @@ def cached_params(folder: Path, config: ModelConfig, read: Callable[[Path, Model
             with suppress(OSError):
                 path.touch()
             return jax.device_put(jax.tree.unflatten(tree, arrays))
-    params = read(folder, config)
+    params = read()
     with suppress(OSError):
         _write(path, jax.tree.leaves(params), offsets, total)
     return params

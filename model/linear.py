@@ -3,7 +3,7 @@
 Weights are [out, in], as checkpoints store them. Inputs and outputs are float32.
 """
 
-from functools import cache
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ class Linear(nnx.Module):
             rows = jnp.pad(rows, ((0, 1), (0, 0)))
         weight = self.weight[...]
         if self.scale is None:
-            y = _product(rows.astype(weight.dtype), weight, jnp.float32)
+            y = float_product(rows, weight)
         else:
             integers, row_scale = _quantize(rows)
             y = self._integer_product(integers) * row_scale[:, None] * self.scale[...]
@@ -59,6 +59,27 @@ def store(weight: jax.Array, precision: str) -> dict[str, jax.Array]:
         return {"weight": weight.astype(precision)}
     integers, scale = _quantize(weight.astype(jnp.float32))
     return {"weight": integers, "scale": scale, "row_sum": integers.sum(axis=1, dtype=jnp.int32)}
+
+
+@jax.custom_vjp
+def float_product(rows: jax.Array, weight: jax.Array) -> jax.Array:
+    """float32 [N, in] and [out, in] -> float32 [N, out], multiplied in the weight's type."""
+    return _product(rows.astype(weight.dtype), weight, jnp.float32)
+
+
+def _forward(rows: jax.Array, weight: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    return float_product(rows, weight), (rows.astype(weight.dtype), weight)
+
+
+def _backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
+    # Left in float32, the cotangent would widen the weight and lose the fast kernel.
+    rows, weight = saved
+    cotangent = cotangent.astype(weight.dtype)
+    multiply = partial(jnp.matmul, preferred_element_type=jnp.float32)
+    return multiply(cotangent, weight), multiply(cotangent.T, rows).astype(weight.dtype)
+
+
+float_product.defvjp(_forward, _backward)
 
 
 def _product(rows: jax.Array, weight: jax.Array, result: jax.typing.DTypeLike) -> jax.Array:

@@ -1,13 +1,12 @@
 """From a name or a folder to a decoder, its parameters and its tokenizer."""
 
-from pathlib import Path
-
 from needle.errors import WeightsError
+from needle.model.adapter import Adapter, check_fit, read_adapter
 from needle.model.checkpoint import read_params
 from needle.model.config import ModelConfig
 from needle.model.decoder import Decoder
 from needle.model.disk_cache import cached_params, keep_compilations
-from needle.model.folder import read_settings
+from needle.model.folder import ModelFiles, read_settings
 from needle.model.hub import Weights, locate
 from needle.model.params import Params, bind
 from needle.model.tokenizer import Tokenizer, load_tokenizer
@@ -16,19 +15,36 @@ from needle.model.tokenizer import Tokenizer, load_tokenizer
 def load(
     weights: Weights = None, *, dtype: str = "bfloat16", quantize: str | None = None
 ) -> tuple[Decoder, Params, Tokenizer]:
-    """Load a Hugging Face id or a model folder. `model` and `params` share their arrays."""
-    folder = locate(weights)
-    config, params = load_params(folder, dtype=dtype, quantize=quantize)
-    return bind(Decoder, config, params), params, load_tokenizer(folder)
+    """Load a Hugging Face id, a model folder or an adapter folder. `model` and `params` share arrays."""
+    files = locate(weights)
+    config, params = load_params(files, dtype=dtype, quantize=quantize)
+    return bind(Decoder, config, params), params, load_tokenizer(files.text)
 
 
 def load_params(
-    folder: Path, *, dtype: str = "bfloat16", quantize: str | None = None
+    files: ModelFiles, *, dtype: str = "bfloat16", quantize: str | None = None
 ) -> tuple[ModelConfig, Params]:
     if dtype not in ("bfloat16", "float32"):
         raise WeightsError(f"dtype must be 'bfloat16' or 'float32', got {dtype!r}")
     if quantize not in (None, "int8"):
         raise WeightsError(f"quantize must be 'int8' or None, got {quantize!r}")
-    config = ModelConfig.from_hugging_face(read_settings(folder, "config.json"), quantize or dtype)
+    config = ModelConfig.from_hugging_face(read_settings(files.base, "config.json"), quantize or dtype)
     keep_compilations()
-    return config, cached_params(folder, config, read_params)
+    return config, cached_params(
+        files.stamp(), config, lambda: read_params(files.base, config, load_adapter(files, config))
+    )
+
+
+def load_adapter(files: ModelFiles, config: ModelConfig) -> Adapter:
+    """The adapter of `files`, checked against its base; empty if there is none."""
+    if files.adapter is None:
+        return {}
+    adapter = read_adapter(files.adapter)
+    check_fit(adapter, config)
+    trained_on = files.record().get("base", {}).get("sha256")
+    if trained_on and trained_on != files.base_fingerprint():
+        raise WeightsError(
+            f"the adapter in {files.adapter} was made for another base: the weights in {files.base} "
+            "are not those that it was trained on"
+        )
+    return adapter

@@ -40,7 +40,7 @@ def chat(request, tiny_weights, tmp_path_factory):
 def test_ids_match_transformers():
     from transformers import AutoTokenizer
 
-    reference, chat = AutoTokenizer.from_pretrained(locate(GRANITE)), load_chat_format(GRANITE)
+    reference, chat = AutoTokenizer.from_pretrained(locate(GRANITE).base), load_chat_format(GRANITE)
     for end in (1, 4):
         options = {"tools": [{"type": "function", "function": TOOL}], "add_generation_prompt": True}
         expected = reference.apply_chat_template(EPISODE.before(end).to_row()["messages"], **options)

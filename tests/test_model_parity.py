@@ -72,7 +72,7 @@ def test_every_family_matches_transformers_from_a_sharded_checkpoint(family, tmp
 def test_real_weights_match_transformers(name):
     model, _, tokenizer = needle.model.load(name, dtype="float32")
     ids = np.array([tokenizer.encode("The capital of France is Paris, and the capital of Italy is")])
-    reference = transformers.AutoModelForCausalLM.from_pretrained(locate(name), dtype=torch.float32)
+    reference = transformers.AutoModelForCausalLM.from_pretrained(locate(name).base, dtype=torch.float32)
     expected = reference_logits(reference, ids)
     np.testing.assert_allclose(model(ids), expected, atol=5e-3)
 

@@ -71,7 +71,9 @@ class TransformersEngine(_Peer):
         super().__init__()
         torch.set_num_threads(THREADS)
         transformers.logging.disable_progress_bar()
-        self._model = transformers.AutoModelForCausalLM.from_pretrained(locate(GRANITE), dtype=torch.bfloat16)
+        self._model = transformers.AutoModelForCausalLM.from_pretrained(
+            locate(GRANITE).base, dtype=torch.bfloat16
+        )
 
     def turn(self, _conversation, prompt, limit):
         import torch
@@ -133,11 +135,11 @@ def prepare(name):
     from needle.training.export.gguf_file import write_gguf
 
     precision = name.rpartition("-")[2]
-    folder, path = locate(GRANITE), gguf_path(precision)
-    config, params = load_params(folder, quantize="int8" if precision == "int8" else None)
+    files, path = locate(GRANITE), gguf_path(precision)
+    config, params = load_params(files, quantize="int8" if precision == "int8" else None)
     if name.startswith("llama.cpp") and not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_gguf(path.with_suffix(".part"), folder, config, params, precision)
+        write_gguf(path.with_suffix(".part"), files, config, params, precision)
         path.with_suffix(".part").rename(path)
 
 

@@ -10,7 +10,6 @@ from needle.agent.call_syntax import CLOSE, OPEN, THINK_OPEN, write_call
 from needle.agent.conversation import Call, Conversation, Message
 from needle.agent.template import ChatTemplate, to_json
 from needle.errors import WeightsError
-from needle.model.folder import stamp
 from needle.model.hub import Weights, locate
 from needle.model.tokenizer import load_tokenizer
 
@@ -41,21 +40,28 @@ class ChatFormat:
 
     def render(self, conversation: Conversation) -> Rendered:
         ids = self._encode(conversation, prompt=False)
-        ends = self._turn_ends(ids)
         mask = [False] * len(ids)
         for index, message in enumerate(conversation.messages):
             if message.role != "assistant":
                 continue
-            # Turns are counted, not compared: a template may drop the thinking of earlier turns.
-            prompt = self.prompt_ids(conversation.before(index))
-            earlier = self._turn_ends(prompt)
-            if len(earlier) >= len(ends):
-                raise WeightsError(
-                    "the chat template does not end the assistant's turn with an end-of-text token"
-                )
-            start, end = ends[len(earlier) - 1] + len(prompt) - earlier[-1], ends[len(earlier)]
+            start, end = self._reply_span(ids, self.prompt_ids(conversation.before(index)))
             mask[start:end] = [True] * (end - start)
         return Rendered(ids, mask)
+
+    def turn(self, conversation: Conversation, index: int) -> tuple[list[int], list[int]]:
+        """For assistant message `index`: the prompt that the agent would feed, and the reply's ids."""
+        prompt = self.prompt_ids(conversation.before(index))
+        ids = self._encode(conversation.before(index + 1), prompt=False)
+        return prompt, ids[slice(*self._reply_span(ids, prompt))]
+
+    def _reply_span(self, ids: list[int], prompt: list[int]) -> tuple[int, int]:
+        # Turns are counted, not compared: a template may drop the thinking of earlier turns.
+        ends, earlier = self._turn_ends(ids), self._turn_ends(prompt)
+        if len(earlier) >= len(ends):
+            raise WeightsError(
+                "the chat template does not end the assistant's turn with an end-of-text token"
+            )
+        return ends[len(earlier) - 1] + len(prompt) - earlier[-1], ends[len(earlier)]
 
     def _turn_ends(self, ids: list[int]) -> list[int]:
         return [0, *(index + 1 for index, token in enumerate(ids) if token in self.tokenizer.eos_ids)]
@@ -111,8 +117,8 @@ class ChatFormat:
 
 def load_chat_format(weights: Weights = None) -> ChatFormat:
     """The tokenizer and template of `weights`, without the weights themselves."""
-    folder = locate(weights, text_only=True)
-    return _load(folder, stamp(folder))
+    files = locate(weights, text_only=True)
+    return _load(files.text, files.stamp())
 
 
 @lru_cache(maxsize=2)

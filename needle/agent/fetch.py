@@ -2,39 +2,52 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from needle.agent.chat_format import ChatFormat, load_chat_format
+from needle.agent.calibration import Calibration
+from needle.agent.chat_format import ChatFormat
 from needle.agent.matcher import Grammars
-from needle.model.folder import fingerprint, read_settings, stamp
+from needle.model.folder import ModelFiles, read_settings
 from needle.model.hub import Weights, locate, weights_name
+
+if TYPE_CHECKING:
+    from needle.model.engine import Engine
 
 
 def fetch_weights(weights: Weights = None) -> Path:
     """The folder of `weights`, downloaded with a progress bar unless it is cached."""
-    return locate(weights)
+    return locate(weights).folder
 
 
 def weights_identity(weights: Weights) -> dict[str, Any]:
-    return {"name": weights_name(weights), "sha256": fingerprint(fetch_weights(weights))}
+    return {"name": weights_name(weights), "sha256": locate(weights).fingerprint()}
 
 
+@dataclass(frozen=True, eq=False)
 class LoadedModel:
     """What agents share. None of it depends on a conversation."""
 
-    def __init__(self, folder: Path, quantize: str | None):
-        # The tokenizer is built on another core while JAX is imported and the weights are read.
-        with ThreadPoolExecutor(1) as pool:
-            text_side = pool.submit(_load_text_side, folder)
+    engine: "Engine"
+    format: ChatFormat
+    grammars: Grammars
+    calibration: Calibration
 
-            from needle.model.engine import Engine
-            from needle.model.loading import load_params
 
-            config, params = load_params(folder, quantize=quantize)
-            self.format, self.grammars = text_side.result()
-        self.engine = Engine(config, params, self.format.tokenizer.eos_ids)
+def load_model(files: ModelFiles, quantize: str | None = None, dtype: str = "bfloat16") -> LoadedModel:
+    # The tokenizer is built on another core while JAX is imported and the weights are read.
+    with ThreadPoolExecutor(1) as pool:
+        text_side = pool.submit(_load_text_side, files)
+
+        from needle.model.engine import Engine
+        from needle.model.loading import load_params
+
+        config, params = load_params(files, dtype=dtype, quantize=quantize)
+        chat_format, grammars = text_side.result()
+    engine = Engine(config, params, chat_format.tokenizer.eos_ids)
+    return LoadedModel(engine, chat_format, grammars, files.record().get("calibration", {}))
 
 
 _lock = threading.Lock()
@@ -45,17 +58,17 @@ _latest: LoadedModel | None = None  # outlives its agents, so that making one fo
 def shared_model(weights: Weights, quantize: str | None) -> LoadedModel:
     """The model as its files are now: a folder that was written again is loaded again."""
     global _latest
-    folder = fetch_weights(weights)
-    key = (stamp(folder), quantize)
+    files = locate(weights)
+    key = (files.stamp(), quantize)
     with _lock:
         model = _loaded.get(key)
         if model is None:
             _latest = None
-            model = _loaded[key] = LoadedModel(folder, quantize)
+            model = _loaded[key] = load_model(files, quantize)
         _latest = model
     return model
 
 
-def _load_text_side(folder: Path) -> tuple[ChatFormat, Grammars]:
-    chat_format = load_chat_format(folder)
-    return chat_format, Grammars(chat_format, read_settings(folder, "config.json")["vocab_size"])
+def _load_text_side(files: ModelFiles) -> tuple[ChatFormat, Grammars]:
+    chat_format = ChatFormat(files.text)
+    return chat_format, Grammars(chat_format, read_settings(files.base, "config.json")["vocab_size"])

@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from needle.agent.calibration import calibrated
 from needle.agent.call_draft import CallDrafter
 from needle.agent.call_syntax import OPEN
 from needle.agent.conversation import Conversation
@@ -113,4 +114,5 @@ class Responder:
         constraint = generation.request.constraint
         if isinstance(constraint, TurnConstraint) and constraint.error:
             return failure("bad_tools", f"the grammar failed while decoding: {constraint.error}")
-        return read_response(generation, conversation.tools, self.model.format.tokenizer)
+        response = read_response(generation, conversation.tools, self.model.format.tokenizer)
+        return calibrated(response, self.model.calibration)

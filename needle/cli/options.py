@@ -11,7 +11,8 @@ def positive_int(text: str) -> int:
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--weights", help="a Hugging Face id or a model folder (default: Needle's own choice)"
+        "--weights",
+        help="a Hugging Face id, a model folder or an adapter folder (default: Needle's own choice)",
     )
     parser.add_argument("--quantize", choices=["int8"], help="smaller, quicker weights")
     parser.add_argument(

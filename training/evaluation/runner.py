@@ -96,7 +96,7 @@ def evaluate(
             weakref.finalize(folder, shutil.rmtree, folder.path, ignore_errors=True)
         with folder.writing(settings):
             left = chosen & ~folder.recorded(RECORDS)
-            records = _score_rows(plan.cases(left), responder, max_new_tokens)
+            records = score_rows(plan.cases(left), responder, max_new_tokens)
             _record(folder, RECORDS, records, chosen, left, progress)
             if episodes:
                 left = chosen & ~folder.recorded(EPISODES)
@@ -140,7 +140,7 @@ def _record(
         folder.append(name, bar)
 
 
-def _score_rows(
+def score_rows(
     cases: Iterable[tuple[int, Case]], responder: Responder, max_new_tokens: int
 ) -> Iterator[dict[str, Any]]:
     """Each row's record, as soon as all its turns are answered."""

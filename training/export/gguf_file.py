@@ -9,7 +9,7 @@ import numpy as np
 
 from needle.errors import WeightsError
 from needle.model.config import ModelConfig
-from needle.model.folder import read_settings
+from needle.model.folder import ModelFiles, read_settings
 from needle.model.params import Params
 from needle.model.tokenizer import Tokenizer, load_tokenizer
 
@@ -34,16 +34,16 @@ _TENSOR_NAMES = {
 _WORD_SPLITTERS = {r"|\\p{N}{1,3}|": "dbrx", r"|\\p{N}|": "qwen2", '"individual_digits": true': "smollm"}
 
 
-def write_gguf(path: Path, folder: Path, config: ModelConfig, params: Params, precision: str) -> None:
-    """Write floating-point `params`, with the family, tokenizer and chat template of `folder`."""
+def write_gguf(path: Path, files: ModelFiles, config: ModelConfig, params: Params, precision: str) -> None:
+    """Write floating-point `params`, with the family, tokenizer and chat template of `files`."""
     matrix_type, file_type = PRECISIONS[precision]
-    family = read_settings(folder, "config.json")["model_type"]
+    family = read_settings(files.base, "config.json")["model_type"]
     architecture = "granite" if family.startswith("granite") else family
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_file_type(file_type)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     _add_shape(writer, config)
-    _add_vocabulary(writer, folder, config.vocab_size)
+    _add_vocabulary(writer, files.text, config.vocab_size)
     for name, array in _tensors(config, params, interleave=architecture in ("granite", "llama")):
         fits = array.ndim == 2 and array.shape[1] % gguf.GGML_QUANT_SIZES[matrix_type][0] == 0
         kind = matrix_type if fits else gguf.GGMLQuantizationType.F32
