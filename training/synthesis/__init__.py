@@ -1,0 +1,1 @@
+"""New training rows: derived from a few examples, or written by a chat server, and checked."""

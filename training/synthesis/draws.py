@@ -1,0 +1,96 @@
+"""Drawing a value that can stand where another one stood."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from random import Random
+
+from needle.agent.conversation import Conversation
+from needle.training.data.padding import Schema
+from needle.training.synthesis.mentions import Setting, after, is_plural, mentions, setting, written
+from needle.training.synthesis.slots import Slot, Value, is_number, slots_of
+
+_CODE = re.compile(r"([A-Za-z]*[-_]?)(\d{2,})([A-Za-z]?)")
+_CALENDAR = {"year", "month", "day", "hour", "minute", "age", "percent", "percentage"}
+_MENTIONS_TO_JUDGE = 10  # with fewer mentions of a parameter, the rows do not show where a word cannot stand
+
+
+class Usage:
+    """The values that a data set gives each parameter, and the settings in which its users write them."""
+
+    def __init__(self, conversations: Iterable[Conversation]) -> None:
+        settings: dict[str, dict[Value, list[Setting]]] = defaultdict(dict)
+        for conversation in conversations:
+            said = user_text(conversation)
+            for slot in slots_of(conversation):
+                if found := mentions(slot.value, said):
+                    settings[slot.parameter].setdefault(slot.value, []).extend(map(setting, found))
+        self._settings = settings
+        self._values = {parameter: list(seen) for parameter, seen in settings.items()}
+
+    def draw(self, slot: Slot, places: list[re.Match[str]], rng: Random) -> Value | None:
+        """A candidate for a slot that is mentioned at `places`, not yet checked against the schema."""
+        old, schema = slot.value, slot.schema
+        known = self._values.get(slot.parameter, [old])
+        if not isinstance(old, str):
+            new = rng.choice(schema.get("enum") or [_number(slot, known, rng)])
+            return new if is_number(new) and all(agrees(old, new, place) for place in places) else None
+        if "enum" not in schema and (code := _CODE.fullmatch(old)):
+            return code[1] + "".join(rng.choices("0123456789", k=len(code[2]))) + code[3]
+        new = rng.choice(schema.get("enum", known))
+        if not isinstance(new, str) or not new.strip() or is_plural(new) != is_plural(old):
+            return None
+        if "enum" not in schema:
+            return new
+        return new if "_" not in new and all(self._suits(slot, new, place) for place in places) else None
+
+    def _suits(self, slot: Slot, member: str, place: re.Match[str]) -> bool:
+        seen = self._settings[slot.parameter]
+        if member in seen and sum(map(len, seen.values())) >= _MENTIONS_TO_JUDGE:
+            return setting(place) in seen[member]
+        return not setting(place).is_proper or member[0].isupper()
+
+
+def user_text(conversation: Conversation) -> str:
+    return "\n".join(message.content for message in conversation.messages if message.role == "user")
+
+
+def agrees(old: Value, new: Value, place: re.Match[str]) -> bool:
+    """Whether the words after a number also suit the new one: not "7 day", "1 days" or "19 am"."""
+    if re.match(r" ?(a\.?m|p\.?m|o'clock)\b", after(place), re.IGNORECASE):
+        return False
+    return (old == 1) == (new == 1) or not re.match(r" (?!(kg|km|cm|mm|ml)\b)[^\W\d]", after(place))
+
+
+def bounds(schema: Schema) -> tuple[float, float]:
+    """The lowest and highest number, whether or not they are themselves allowed."""
+    return (
+        max(schema.get("minimum", -math.inf), schema.get("exclusiveMinimum", -math.inf)),
+        min(schema.get("maximum", math.inf), schema.get("exclusiveMaximum", math.inf)),
+    )
+
+
+def _number(slot: Slot, known: list[Value], rng: Random) -> Value:
+    old, (low, high) = slot.value, bounds(slot.schema)
+    text = written(old).removeprefix("-")
+    has_unstated_range = _CALENDAR.intersection(slot.words) or re.search(
+        r"\d", str(slot.schema.get("description", ""))
+    )
+    if "e" in text or len(text) > 15 or (has_unstated_range and math.inf in (-low, high)):
+        return rng.choice(known)
+    whole, _, fraction = text.partition(".")
+    spread = 2 if slot.is_identifier else 1
+    digits = rng.randint(max(1 + 2 * slot.is_identifier, len(whole) - spread), len(whole) + spread)
+    least, most = (0, 1) if whole == "0" and high == math.inf else (10 ** (digits - 1), 10**digits - 1)
+    if text != written(old):
+        least, most = -most, -least
+    start, stop = max(low, least), min(high, most)
+    if start >= stop and math.inf not in (-low, high):
+        start, stop = low, high
+    new = rng.uniform(start, stop)
+    if step := slot.schema.get("multipleOf"):
+        new = round(round(new / step) * step, 10)
+    else:
+        new = round(new, len(fraction))
+    return int(new) if new == int(new) else new

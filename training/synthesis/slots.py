@@ -1,0 +1,90 @@
+"""The single values inside a conversation's calls, each with its own schema."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from needle.agent.conversation import Conversation
+from needle.training.data.padding import Schema
+
+Value = str | int | float
+
+_NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W_]+")
+_IDENTIFYING = {"id", "ids", "number", "no", "code", "ref", "reference"}
+
+
+@dataclass(frozen=True)
+class Slot:
+    turn: int  # the index of the call's message
+    position: int  # of the call in that message
+    tool: Schema
+    path: tuple[str, ...]  # the keys that lead to the value; a list adds none
+    schema: Schema
+    value: Value
+
+    @property
+    def parameter(self) -> str:
+        """Equal for the same parameter in any row."""
+        return json.dumps([self.tool["name"], self.path, self.schema], sort_keys=True)
+
+    @property
+    def words(self) -> list[str]:
+        return name_words(self.path[-1])
+
+    @property
+    def is_identifier(self) -> bool:
+        """An order number, say, and not a quantity."""
+        return bool(_IDENTIFYING.intersection(self.words[-1:])) and len(str(self.value)) > 2
+
+
+def name_words(name: str) -> list[str]:
+    return [word.lower() for word in _NAME_WORD.findall(name)]
+
+
+def slots_of(conversation: Conversation) -> list[Slot]:
+    tools = {tool["name"]: tool for tool in conversation.tools}
+    return [
+        Slot(turn, position, tool, *leaf)
+        for turn, message in enumerate(conversation.messages)
+        for position, call in enumerate(message.calls)
+        if (tool := tools.get(call.name))
+        for leaf in _leaves(call.arguments, tool["parameters"], tool["parameters"], ())
+    ]
+
+
+def _leaves(
+    value: Any, schema: Any, root: Schema, path: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], Schema, Value]]:
+    schema = _resolved(schema, root)
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(item, schema.get("properties", {}).get(key), root, (*path, key))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item, schema.get("items"), root, path)
+    elif isinstance(value, str) or is_number(value):
+        yield path, schema, value
+
+
+def _resolved(schema: Any, root: Schema) -> Schema:
+    """The schema behind an optional's `anyOf` and a model's `$ref`."""
+    if not isinstance(schema, dict):
+        return {}
+    branches = [branch for branch in schema.get("anyOf", ()) if branch != {"type": "null"}]
+    if len(branches) == 1 and isinstance(branches[0], dict):
+        schema = {**schema, **branches[0]}
+    target = root.get("$defs", {}).get(schema.get("$ref", "").removeprefix("#/$defs/"))
+    return {**target, **schema} if isinstance(target, dict) else schema
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A JSON value with `change` applied to everything in it but its keys and containers."""
+    if isinstance(value, dict):
+        return {key: mapped(item, change) for key, item in value.items()}
+    return [mapped(item, change) for item in value] if isinstance(value, list) else change(value)
