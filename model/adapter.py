@@ -72,6 +72,8 @@ def _refuse_unimplemented(folder: Path, settings: dict[str, Any]) -> None:
     asked += [
         key for key, ours in (("peft_type", "LORA"), ("bias", "none")) if settings.get(key, ours) != ours
     ]
+    if not isinstance(settings.get("lora_alpha", 8), int | float):
+        asked.append("lora_alpha")
     if str(settings.get("init_lora_weights")).startswith(_BASE_ALTERING_STARTS):
         asked.append("init_lora_weights")
     if asked:

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +36,13 @@ def read_params(folder: Path, config: ModelConfig, adapter: Adapter) -> Params:
 
 def write_model(folder: Path, source: ModelFiles, config: ModelConfig, params: Params) -> None:
     """A model folder with floating-point `params`, and the settings and tokenizer of `source`."""
+    for name in set(TEXT_FILES) - {"config.json"}:
+        if (path := (source.base if name == "generation_config.json" else source.text) / name).is_file():
+            replace_file(folder / name, path.read_bytes())
+    write_weights(folder, read_settings(source.base, "config.json"), config, params)
+
+
+def write_weights(folder: Path, settings: dict[str, Any], config: ModelConfig, params: Params) -> None:
     tensors = {
         f"{part.name}.{leaf}": np.asarray(array)[part.rows]
         for module in modules(config)
@@ -42,13 +50,8 @@ def write_model(folder: Path, source: ModelFiles, config: ModelConfig, params: P
         for part in module.parts
     }
     replace_file(folder / "model.safetensors", save(tensors, {"format": "pt"}))
-    for name in set(TEXT_FILES) - {"config.json"}:
-        if (path := (source.base if name == "generation_config.json" else source.text) / name).is_file():
-            replace_file(folder / name, path.read_bytes())
     # Last, since this file is what makes the folder a model.
-    settings = read_settings(source.base, "config.json") | dict.fromkeys(
-        ("dtype", "torch_dtype"), config.precision
-    )
+    settings = settings | dict.fromkeys(("dtype", "torch_dtype"), config.precision)
     replace_file(folder / "config.json", json.dumps(settings, indent=1).encode())
 
 

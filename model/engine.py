@@ -33,6 +33,7 @@ class _Question(NamedTuple):
     request: Request
     place: int  # in the output
     allowed: np.ndarray | None = None
+    output: Sequence[int] = ()  # before this row; kept only for a logits processor
 
 
 @dataclass(eq=False)
@@ -59,7 +60,7 @@ class Engine:
             while waiting and len(active) < batch_size and _has_room(active, waiting[1]):
                 active.append(self._start(*waiting, active))
                 waiting = next(queue, None)
-            plain = all(g.output and g.request.constraint is None for g in active)
+            plain = all(g.output and not (g.request.constraint or g.request.processor) for g in active)
             grown = (
                 self._run_ahead(active, sampling)
                 if self.run_ahead and plain
@@ -109,11 +110,13 @@ class Engine:
                 free = bucket(len(new)) - len(new) if len(active) == 1 else 0
                 slots = generation.plan(room - len(new), free, min_chance)
                 plans.append((generation, slots))
+                draft = [slot.token for slot in slots[:-1] if slot.token is not None]
                 for offset, slot in enumerate(slots):
                     if slot.scored:
                         row, place = len(ids) + len(unfed) - 1 + offset, len(generation.output) + offset
-                        questions.append(_Question(row, generation.request, place, slot.allowed))
-                new += [slot.token for slot in slots[:-1] if slot.token is not None]
+                        output = generation.ids + draft[:offset] if generation.request.processor else ()
+                        questions.append(_Question(row, generation.request, place, slot.allowed, output))
+                new += draft
             spans.append(Span(generation.cache, position, len(new)))
             ids += new
         x = hidden_states(self.config, self.params, padded(ids), spans)
@@ -145,16 +148,29 @@ class Engine:
         return active
 
     def _choose(self, x: jax.Array, questions: list[_Question], sampling: Sampling) -> Choices:
-        rows, requests, places, masks = zip(*questions, strict=True)
+        rows, requests, places, masks, _ = zip(*questions, strict=True)
         allowed = np.full((bucket(len(rows)), -(-self.config.vocab_size // 32)), 2**32 - 1, np.uint32)
         for row, mask in enumerate(masks):
             if mask is not None:
                 allowed[row] = mask
         watch = padded([request.watch for request in requests])
         seeds = padded([request.seed % 2**32 for request in requests], np.uint32)
-        return choose(
-            logits_at(self.config, self.params, x, rows), allowed, watch, seeds, padded(places), sampling
-        )
+        logits = logits_at(self.config, self.params, x, rows)
+        scores = _processed(logits, questions) if any(request.processor for request in requests) else None
+        return choose(logits, scores, allowed, watch, seeds, padded(places), sampling)
+
+
+def _processed(logits: jax.Array, questions: list[_Question]) -> np.ndarray:
+    scores = np.array(logits)  # [R, V]
+    for row, question in zip(scores, questions, strict=False):
+        if processor := question.request.processor:
+            changed = processor(list(question.output), row)
+            if np.shape(changed) != row.shape or not np.isfinite(np.max(changed)):
+                raise ValueError(
+                    f"logits_processor must return {len(row)} logits, the largest of them finite"
+                )
+            row[:] = changed
+    return scores
 
 
 def _has_room(active: list[Generation], request: Request) -> bool:

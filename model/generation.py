@@ -1,7 +1,7 @@
 """One request as it is decoded: what to feed the model next, and how much of that proved right."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ from needle.model.draft import Drafter, Guess
 
 MAX_DRAFT = 31
 
+LogitsProcessor = Callable[[list[int], np.ndarray], np.ndarray]  # (the output so far, logits [V]) -> [V]
+
 
 @dataclass(frozen=True)
 class Request:
@@ -22,6 +24,7 @@ class Request:
     constraint: Constraint | None = None
     drafter: Drafter | None = None
     watch: int = 0  # a token whose probability is recorded at every position
+    processor: LogitsProcessor | None = None
 
 
 class Token(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 from needle.model.decoder import Decoder
 from needle.model.draft import LookupDrafter
 from needle.model.engine import BATCH_SIZE, Engine
-from needle.model.generation import Generation, Request
+from needle.model.generation import Generation, LogitsProcessor, Request
 from needle.model.params import Params
 from needle.model.sampling import Sampling
 from needle.model.tokenizer import Tokenizer, utf8_decoder
@@ -31,10 +31,17 @@ def generate(
     top_k: int | None = None,
     top_p: float | None = None,
     return_signals: bool = False,
+    logits_processor: LogitsProcessor | None = None,
     draft: bool = True,
 ) -> Any:
     """The text that follows `prompt`; with `return_signals`, a dict as `batch_generate` gives."""
-    options: dict[str, Any] = {"temperature": temperature, "seed": seed, "top_k": top_k, "top_p": top_p}
+    options: dict[str, Any] = {
+        "temperature": temperature,
+        "seed": seed,
+        "top_k": top_k,
+        "top_p": top_p,
+        "logits_processor": logits_processor,
+    }
     return batch_generate(
         model, params, tokenizer, [prompt], max_new_tokens, return_signals, draft=draft, **options
     )[0]
@@ -51,10 +58,11 @@ def stream_generate(
     *,
     top_k: int | None = None,
     top_p: float | None = None,
+    logits_processor: LogitsProcessor | None = None,
     draft: bool = True,
 ) -> Iterator[str]:
     """Yield the text of `generate` as it is written, in whole characters."""
-    request = _request(model, tokenizer, prompt, max_new_tokens, seed, draft)
+    request = _request(model, tokenizer, prompt, max_new_tokens, seed, draft, logits_processor)
     engine = Engine(model.config, params, tokenizer.eos_ids)
     decoder, sent = utf8_decoder(), 0
     for generation in engine.stream([request], Sampling(temperature, top_k, top_p)):
@@ -76,6 +84,7 @@ def batch_generate(
     seed: int = 0,
     top_k: int | None = None,
     top_p: float | None = None,
+    logits_processor: LogitsProcessor | None = None,
     draft: bool = True,
     batch_size: int = BATCH_SIZE,
 ) -> list[Any]:
@@ -86,7 +95,10 @@ def batch_generate(
     """
     if isinstance(prompts, str):
         raise TypeError("prompts must be a list; for one prompt use generate()")
-    requests = (_request(model, tokenizer, p, max_new_tokens, seed + i, draft) for i, p in enumerate(prompts))
+    requests = (
+        _request(model, tokenizer, p, max_new_tokens, seed + i, draft, logits_processor)
+        for i, p in enumerate(prompts)
+    )
     engine = Engine(model.config, params, tokenizer.eos_ids)
     results = {
         generation.index: _signals(generation, tokenizer)
@@ -97,12 +109,20 @@ def batch_generate(
 
 
 def _request(
-    model: Decoder, tokenizer: Tokenizer, prompt: Prompt, limit: int, seed: int, draft: bool
+    model: Decoder,
+    tokenizer: Tokenizer,
+    prompt: Prompt,
+    limit: int,
+    seed: int,
+    draft: bool,
+    processor: LogitsProcessor | None,
 ) -> Request:
     ids = tokenizer.encode(prompt) if isinstance(prompt, str) else [int(token) for token in prompt]
     if not all(0 <= token < model.config.vocab_size for token in ids):
         raise ValueError(f"the prompt holds a token id outside the vocabulary of {model.config.vocab_size}")
-    return Request(ids, limit, seed, drafter=LookupDrafter(tokenizer, ids) if draft else None)
+    return Request(
+        ids, limit, seed, drafter=LookupDrafter(tokenizer, ids) if draft else None, processor=processor
+    )
 
 
 def _signals(generation: Generation, tokenizer: Tokenizer) -> dict[str, Any]:

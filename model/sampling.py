@@ -43,6 +43,7 @@ class Choices(NamedTuple):
 
 def choose(
     logits: jax.Array,  # [R, V]
+    scores: np.ndarray | None,  # [R, V]: what to choose by, if not the logits
     allowed: np.ndarray,  # [R, V / 32] bits
     watch: np.ndarray,  # [R] token ids
     seeds: np.ndarray,  # [R]
@@ -53,7 +54,7 @@ def choose(
         [sampling.temperature, sampling.top_k or logits.shape[1], sampling.top_p or 1], np.float32
     )
     truncates = sampling.top_k is not None or sampling.top_p is not None
-    return _choose(sampling.temperature > 0, truncates, logits, allowed, watch, seeds, places, knobs)
+    return _choose(sampling.temperature > 0, truncates, logits, scores, allowed, watch, seeds, places, knobs)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -61,6 +62,7 @@ def _choose(
     samples: bool,
     truncates: bool,
     logits: jax.Array,
+    scores: jax.Array | None,
     allowed: jax.Array,
     watch: jax.Array,
     seeds: jax.Array,
@@ -69,7 +71,7 @@ def _choose(
 ) -> Choices:
     rows, size = logits.shape
     bits = (allowed[:, :, None] >> jnp.arange(32, dtype=allowed.dtype)) & 1
-    scores = jnp.where(bits.reshape(rows, -1)[:, :size], logits, -jnp.inf)
+    scores = jnp.where(bits.reshape(rows, -1)[:, :size], logits if scores is None else scores, -jnp.inf)
     if samples:
         temperature, top_k, top_p = knobs
         scores = (scores - scores.max(axis=-1, keepdims=True)) / temperature

@@ -12,11 +12,34 @@ from needle.errors import NeedleError
 
 if TYPE_CHECKING:
     from needle.training.evaluation import compare, evaluate, load_evaluation
+    from needle.training.export import export
+    from needle.training.tuning import finetune, load_training
 
-__all__ = ["Field", "Needle", "NeedleError", "compare", "evaluate", "extract", "load_evaluation", "tool"]
+__all__ = [
+    "Field",
+    "Needle",
+    "NeedleError",
+    "compare",
+    "evaluate",
+    "export",
+    "extract",
+    "finetune",
+    "load_evaluation",
+    "load_training",
+    "tool",
+]
+
+_TRAINING_NAMES = {
+    "compare": "evaluation",
+    "evaluate": "evaluation",
+    "export": "export",
+    "finetune": "tuning",
+    "load_evaluation": "evaluation",
+    "load_training": "tuning",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("compare", "evaluate", "load_evaluation"):
-        return getattr(import_module("needle.training.evaluation"), name)
+    if name in _TRAINING_NAMES:
+        return getattr(import_module(f"needle.training.{_TRAINING_NAMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

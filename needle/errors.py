@@ -19,3 +19,7 @@ class ContextError(NeedleError, ValueError):
 
 class DataError(NeedleError, ValueError):
     """A data file, row or run folder cannot be used."""
+
+
+class TrainingError(NeedleError, ValueError):
+    """A recipe cannot be used, or a run has diverged."""

@@ -93,7 +93,7 @@ def fed(monkeypatch):
     counts, forward = [], engine_module.hidden_states
 
     def counting(config, params, ids, spans):
-        counts.append(sum(span.count for span in spans))
+        counts.append(sum(span.length for span in spans))
         return forward(config, params, ids, spans)
 
     monkeypatch.setattr(engine_module, "hidden_states", counting)
@@ -138,12 +138,13 @@ def test_a_long_mixed_workload_stops_compiling(loaded):
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         workload(0)
-        first = len(compiled)
         workload(1)
+        first = len(compiled)
+        workload(2)
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
-    assert 0 < first < 140
-    assert len(compiled) - first < 20
+    assert 0 < first < 160  # for some 180 prompts of up to 500 tokens
+    assert len(compiled) - first < 15
 
 
 def test_threads_on_one_engine_answer_as_one_thread_does(loaded):
@@ -168,7 +169,9 @@ def test_sampling_has_the_right_distribution(sampling, expected):
     rows = 4000
     logits = np.tile(np.log(np.float32([0.5, 0.3, 0.15, 0.05])), (rows, 1))
     zeros = np.zeros(rows, np.int32)
-    tokens = choose(logits, np.full((rows, 1), 15, np.uint32), zeros, zeros, np.arange(rows), sampling).token
+    tokens = choose(
+        logits, None, np.full((rows, 1), 15, np.uint32), zeros, zeros, np.arange(rows), sampling
+    ).token
     counts = Counter(tokens.tolist())
     np.testing.assert_allclose([counts[token] / rows for token in range(4)], expected, atol=0.025)
     assert all(expected[token] > 0 for token in counts)
@@ -181,6 +184,17 @@ def test_streaming_and_signals_agree_with_generate(loaded):
     assert "".join(pieces) == signals["text"] == text != generate(*loaded, "What is the weather", 30, 1.0, 3)
     assert len(pieces) > 1
     assert len(signals["token_ids"]) == len(signals["probabilities"]) == len(signals["entropies"])
+
+
+def test_a_logits_processor_steers_the_choice_and_not_the_signals(loaded):
+    def count_up(output, logits):
+        return np.where(np.arange(len(logits)) == 10 + len(output) % 3, 0, -np.inf)
+
+    signals = generate(*loaded, [10, 11, 12] * 4, 8, logits_processor=count_up, return_signals=True)
+    assert signals["token_ids"] == [10, 11, 12, 10, 11, 12, 10, 11]
+    assert max(signals["probabilities"]) < 0.5
+    with pytest.raises(ValueError, match="logits_processor must return 410 logits"):
+        generate(*loaded, "a", logits_processor=lambda output, logits: None)
 
 
 def test_bad_requests_name_their_cause(loaded):

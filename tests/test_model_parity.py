@@ -6,60 +6,19 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from reference_models import FAMILIES, reference_logits, write_reference
 from safetensors.numpy import load_file, save_file
-from tiny_models import write_json_tokenizer, write_model
+from tiny_models import write_model
 
 import needle.model
 from needle.errors import WeightsError
 from needle.model import disk_cache
 from needle.model.hub import GRANITE, locate
 
-SHAPE = {
-    "vocab_size": 410,
-    "hidden_size": 32,
-    "intermediate_size": 48,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "eos_token_id": 0,
-}
-MULTIPLIERS = {
-    "attention_multiplier": 0.2,
-    "embedding_multiplier": 3,
-    "residual_multiplier": 0.4,
-    "logits_scaling": 2,
-}
-FAMILIES = {
-    "granitemoehybrid": MULTIPLIERS
-    | {
-        "layer_types": ["attention"] * 2,
-        "num_local_experts": 0,
-        "position_embedding_type": "rope",
-        "shared_intermediate_size": 40,
-        "mamba_n_heads": 4,
-        "tie_word_embeddings": True,
-    },
-    "granite": MULTIPLIERS,
-    "llama": {"attention_bias": True, "rope_theta": 500.0},
-    "qwen2": {"tie_word_embeddings": True},
-    "qwen3": {"head_dim": 16},
-}
-
-
-def reference_logits(model, ids):
-    with torch.no_grad():
-        return model(torch.tensor(ids), use_cache=False).logits.numpy()
-
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_matches_transformers_from_a_sharded_checkpoint(family, tmp_path):
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **SHAPE, **FAMILIES[family])
-    reference = transformers.AutoModelForCausalLM.from_config(config).eval()
-    for parameter in reference.parameters():
-        parameter.data += 0.2 * torch.randn_like(parameter)
-    reference.save_pretrained(tmp_path, max_shard_size="40KB")
-    write_json_tokenizer(tmp_path)
+    reference = write_reference(family, tmp_path)
     assert len(list(tmp_path.glob("*.safetensors"))) > 1
 
     model, _, _ = needle.model.load(tmp_path, dtype="float32")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from needle.errors import DataError
+from needle.training.data.corpus import CORPUS_PARTS, corpus_rows
 from needle.training.data.values import json_fault, parse_json
 
 Source = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
@@ -32,7 +33,9 @@ def is_example_name(source: Source) -> bool:
 
 def read_records(source: Source) -> Iterator[Record]:
     """Each row with its place. A line that cannot be parsed does not hide the lines after it."""
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, str) and source in CORPUS_PARTS:
+        name, records = source, corpus_rows(source)
+    elif isinstance(source, str | os.PathLike):
         name, records = os.fspath(source), _file_records(os.fspath(source))
     elif isinstance(source, Iterable) and not isinstance(source, Mapping) and not hasattr(source, "iloc"):
         name, records = "<rows>", _iterable_records(source)

@@ -1,0 +1,116 @@
+"""A model-written task whose convention no model can guess, and what learning it costs in other skills.
+
+    python benchmarks/convention.py runs/convention [--kl-weight 0]
+
+It trains on 200 call-only rows with the default recipe. Then, before and after, it scores 100 new rows,
+checks that `run()` stops and answers, and scores the called rows of unrelated catalogues.
+"""
+
+import argparse
+import random
+import resource
+import time
+from typing import Literal
+
+import needle
+from needle.model.hub import GRANITE
+from needle.training.data import read_examples
+
+# The convention: places have codes, and urgency runs from 1 to 3 by the kind of fault. No schema says so.
+SITES = {"workshop": "W7", "canteen": "K2", "lobby": "E1", "library": "B5", "gym": "S9"}
+FAULTS = {"leak": 3, "smell of gas": 3, "broken window": 2, "stuck door": 2, "flickering light": 1}
+
+
+def report_fault(site: str, urgency: int):
+    """Report something broken to the caretakers."""
+    return {"ticket": 4100 + urgency, "status": "open"}
+
+
+def book_room(site: str, minutes: int):
+    """Reserve a room, starting now."""
+    return {"status": "booked"}
+
+
+def set_heating(site: str, mode: Literal["off", "eco", "comfort"]):
+    """Change how a room is heated."""
+    return {"status": "set"}
+
+
+def count_visitors(site: str):
+    """Count the people who are in a room."""
+    return {"people": 14}
+
+
+def order_supplies(item: str, boxes: int):
+    """Order office supplies."""
+    return {"status": "ordered", "arrives": "Friday"}
+
+
+TOOLS = [report_fault, book_room, set_heating, count_visitors, order_supplies]
+
+
+def draw_row(rng):
+    (place, site), (fault, urgency) = rng.choice(list(SITES.items())), rng.choice(list(FAULTS.items()))
+    number, mode = rng.randint(2, 90), rng.choice(["off", "eco", "comfort"])
+    item = rng.choice(["staples", "envelopes", "toner", "markers", "paper clips", "batteries"])
+    forms, name, arguments = rng.choice([
+        ([f"there's a {fault} in the {place}", f"report a {fault} at the {place}", f"{place}: {fault}"],
+         "report_fault", {"site": site, "urgency": urgency}),
+        ([f"book the {place} for {number} minutes", f"I need the {place} for the next {number} min"],
+         "book_room", {"site": site, "minutes": number}),
+        ([f"set the {place} heating to {mode}", f"heating {mode} in the {place}"],
+         "set_heating", {"site": site, "mode": mode}),
+        ([f"how many people are in the {place}", f"give me a head count for the {place}"],
+         "count_visitors", {"site": site}),
+        ([f"order {number} boxes of {item}", f"we need {item}, {number} boxes"],
+         "order_supplies", {"item": item, "boxes": number}),
+    ])  # fmt: skip
+    query = (
+        rng.choice(["", "Hi, ", "Quick one: ", "OK, "])
+        + rng.choice(forms)
+        + rng.choice(["", ".", ", thanks"])
+    )
+    return {"query": query, "answers": [{"name": name, "arguments": arguments}]}
+
+
+def distinct_rows(count):
+    rng, rows = random.Random(0), {}
+    while len(rows) < count:
+        row = draw_row(rng)
+        rows[row["query"]] = row
+    return list(rows.values())
+
+
+def measure(weights, test):
+    def exact(rows, **options):
+        return needle.evaluate(rows, weights, progress=False, **options).summary["overall"]["exact_match"]
+
+    runs = [needle.Needle(TOOLS, weights=weights).run(row["query"], max_steps=3) for row in test[:20]]
+    stopped = sum(len(run["steps"]) == 1 and bool(run["text"]) for run in runs)
+    unrelated = [
+        row.conversation.to_row() for row in read_examples("corpus:held_out") if row.category == "single"
+    ]
+    new, other = exact(test, tools=TOOLS), exact(unrelated)
+    return (
+        f"new rows {new['value']:.1%} of {new['n']}; one call and then an answer {stopped} of {len(runs)}; "
+        f"unrelated tools {other['value']:.1%} of {other['n']}"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("out")
+    parser.add_argument("--weights", default=GRANITE)
+    parser.add_argument("--kl-weight", type=float)
+    args = parser.parse_args()
+    rows, started = distinct_rows(300), time.perf_counter()
+    options = {} if args.kl_weight is None else {"kl_weight": args.kl_weight}
+    print(needle.finetune(rows[:200], args.out, weights=args.weights, tools=TOOLS, **options))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    print(f"{time.perf_counter() - started:.0f} s, peak {peak:.1f} GB", flush=True)
+    print("after: ", measure(args.out, rows[200:]), flush=True)
+    print("before:", measure(args.weights, rows[200:]))
+
+
+if __name__ == "__main__":
+    main()

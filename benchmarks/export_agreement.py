@@ -1,0 +1,64 @@
+"""Do transformers and llama.cpp, given an export, write the same calls as Needle on the example set?
+
+    python benchmarks/export_agreement.py runs/mine
+
+Each renders the prompt with its own copy of the chat template and tokenizer, and decodes with no grammar.
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import transformers
+from llama_cpp import Llama
+
+import needle
+from needle.agent.call_syntax import read_turn
+from needle.training.data import read_examples
+from needle.training.data.example_tools import TOOLS
+
+LIMIT = 128
+
+
+def transformers_replies(folder, queries, tools):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    for query in queries:
+        messages = [{"role": "user", "content": query}]
+        prompt = tokenizer.apply_chat_template(
+            messages, tools, add_generation_prompt=True, return_tensors="pt"
+        )
+        output = model.generate(**prompt, max_new_tokens=LIMIT, do_sample=False)
+        yield tokenizer.decode(output[0, prompt["input_ids"].shape[1] :])
+
+
+def llama_replies(path, queries, tools):
+    model = Llama(str(path), n_ctx=2048, n_threads=2, verbose=False)
+    for query in queries:
+        messages = [{"role": "user", "content": query}]
+        reply = model.create_chat_completion(messages, tools=tools, temperature=0, max_tokens=LIMIT)
+        yield reply["choices"][0]["message"]["content"]
+
+
+def main(weights):
+    rows = [row.conversation for row in read_examples("example:test")]
+    queries = [row.messages[0].content for row in rows]
+    tools = [{"type": "function", "function": tool} for tool in json.loads(json.dumps(rows[0].tools))]
+    responses = needle.Needle(TOOLS, weights=weights, constrained=False).complete_batch(queries, LIMIT)
+    ours = [response.get("rejected_calls") or response["function_calls"] for response in responses]
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, replies in ("model.gguf", llama_replies), ("merged", transformers_replies):
+            exported = needle.export(weights, Path(scratch) / name, precision="bf16")
+            theirs = [
+                [call.to_dict() for call in read_turn(text).calls]
+                for text in replies(exported, queries, tools)
+            ]
+            different = [row for row in zip(queries, ours, theirs, strict=True) if row[1] != row[2]]
+            print(f"{name}: the same calls on {len(rows) - len(different)} of {len(rows)} rows", flush=True)
+            for row in different:
+                print("  {!r}: ours {}, theirs {}".format(*row))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,74 @@
+"""`needle finetune` and `needle export`."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+from needle.errors import TrainingError
+from needle.training.recipe import Recipe
+
+_KEYS = {name: field for name, field in Recipe.model_fields.items() if field.description}
+
+
+def register(commands: argparse._SubParsersAction) -> None:
+    train = commands.add_parser("finetune", help="train a model on your rows")
+    train.add_argument("data", help="a data file, or example:train")
+    train.add_argument(
+        "--out", metavar="DIR", required=True, help="for the weights; the same command resumes"
+    )
+    train.add_argument("--weights", help="the model or adapter to start from (default: Needle's own choice)")
+    train.add_argument("--recipe", help="lora (the default), full, scratch, or a TOML file")
+    train.add_argument(
+        "--tools", type=Path, metavar="FILE", help="tools.py or tools.json, for rows with none"
+    )
+    train.add_argument("--system", metavar="TEXT", help="a system prompt, for rows with none")
+    train.add_argument("--eval-data", metavar="FILE", help="rows to score, in place of a held-out share")
+    train.add_argument("--overwrite", action="store_true", help="replace the run that --out holds")
+    train.add_argument("--no-progress", dest="progress", action="store_false", help="print only the result")
+    train.set_defaults(handler=_finetune)
+
+    keys = train.add_argument_group("the recipe's keys")
+    for name, field in _KEYS.items():
+        form: dict[str, Any] = {"metavar": "X"}
+        if field.annotation is bool:
+            form = {"action": argparse.BooleanOptionalAction}
+        elif name == "targets":
+            form = {"metavar": "A,B", "type": lambda text: text.split(",")}
+        keys.add_argument("--" + name.replace("_", "-"), help=field.description, **form)
+
+    machines = train.add_argument_group("several machines, which share --out")
+    machines.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    machines.add_argument("--processes", type=int, metavar="N", help="how many processes there are")
+    machines.add_argument("--process-id", type=int, metavar="I", help="which this is, from 0")
+
+    export = commands.add_parser("export", help="write merged weights for transformers or llama.cpp")
+    export.add_argument("weights", help="an adapter folder, a model folder or a Hugging Face id")
+    export.add_argument("--out", required=True, metavar="PATH", help="a new folder, or a file named *.gguf")
+    export.add_argument("--precision", help="bf16 (a folder's default), f32, or q8_0 (GGUF's default)")
+    export.set_defaults(handler=_export)
+
+
+def _finetune(args: argparse.Namespace) -> int:
+    from needle.training.tuning import finetune
+
+    cluster = (args.coordinator, args.processes, args.process_id)
+    if any(value is not None for value in cluster):
+        if None in cluster or not 0 <= args.process_id < args.processes:
+            raise TrainingError("--coordinator needs --processes N and a --process-id from 0 to N - 1")
+        import jax
+
+        jax.distributed.initialize(*cluster, coordinator_bind_address=args.coordinator)
+    options = ("weights", "recipe", "tools", "system", "eval_data", "overwrite", "progress", *_KEYS)
+    given = {name: value for name in options if (value := getattr(args, name)) is not None}
+    result = finetune(args.data, args.out, **given)
+    if not args.process_id:
+        print(result)
+    return 0
+
+
+def _export(args: argparse.Namespace) -> int:
+    from needle.training.export import export
+
+    print(os.fspath(export(args.weights, args.out, precision=args.precision)))
+    return 0

@@ -1,0 +1,119 @@
+"""Packed training computes what plain, one-sequence-at-a-time training would."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from needle.model.decoder import Decoder
+from needle.model.hub import locate
+from needle.model.loading import load_params
+from needle.model.params import bind
+from needle.training.recipe import load_recipe
+from needle.training.tuning.batches import batches
+from needle.training.tuning.devices import Devices
+from needle.training.tuning.methods import method_for
+from needle.training.tuning.objective import Objective
+from needle.training.tuning.packing import TILE, Turn, joint_layout, pack_rounds
+
+LENGTH = 200
+
+
+def sample_turns():
+    """Two catalogues behind one preamble, and a conversation whose second turn continues its first."""
+    rng = np.random.default_rng(0)
+    preamble, *catalogues = (rng.integers(400, size=size) for size in (20, 130, 60))
+    prompts = [np.concatenate([preamble, catalogues[i % 2], rng.integers(400, size=5 + i)]) for i in range(7)]
+    turns = [Turn(np.append(p, rng.integers(400, size=12)).astype(np.int32), len(p)) for p in prompts]
+    longer = np.append(turns[0].ids, rng.integers(400, size=15)).astype(np.int32)
+    return [*turns, Turn(longer, len(longer) - 6), replace(turns[1])]
+
+
+def plain_loss(method, frozen, tuned, taught, anchors):
+    def log_probabilities(params, turns):
+        ids = np.stack([np.pad(turn.ids, (0, LENGTH - len(turn.ids))) for turn in turns])
+        mask = np.stack(
+            [(turn.start <= np.arange(LENGTH)) & (np.arange(LENGTH) < len(turn.ids)) for turn in turns]
+        )
+        return jax.nn.log_softmax(bind(Decoder, method.config, params)(ids))[:, :-1], ids[:, 1:], mask[:, 1:]
+
+    params = tuned
+    if not tuned["vocabulary"]:
+        params = jax.tree.map(lambda array: array, frozen)
+        for layer, block in tuned["blocks"].items():
+            for name, factors in block.items():
+                pairs = zip(factors["ups"], jnp.split(factors["down"], len(factors["ups"])), strict=True)
+                change = jnp.concatenate([up @ down for up, down in pairs])
+                params["blocks"][layer][name]["weight"] += method.alpha / method.rank * change
+    logs, wanted, mask = log_probabilities(params, taught)
+    loss = -jnp.take_along_axis(logs, wanted[..., None], -1)[..., 0].mean(where=mask)
+    (logs, _, mask), (before, _, _) = log_probabilities(params, anchors), log_probabilities(frozen, anchors)
+    divergence = (jnp.exp(before) * (before - logs)).sum(-1).mean(where=mask)
+    return loss + 0.5 * divergence, (loss, divergence)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"layers": 1}, {"pack_tokens": 190, "rematerialize": True}, {"method": "full", "rematerialize": False}],
+    ids=["top layer", "accumulated and rematerialised", "full"],
+)
+def test_packed_loss_and_gradients_equal_the_unpacked(tiny_weights, options):
+    recipe = load_recipe(None, {"rank": 4, "kl_weight": 0.5} | options)
+    config, frozen = load_params(locate(tiny_weights), dtype="float32")
+    method, devices = method_for(recipe, config), Devices(jax.devices()[:1])
+    rng = np.random.default_rng(1)
+    tuned = jax.tree.map(lambda a: a + rng.normal(0, 0.02, a.shape).astype(a.dtype), method.start(frozen, 0))
+    objective = Objective(method, frozen, recipe, devices)
+    turns = sample_turns()
+    taught, anchors = turns[:2] + turns[4:], turns[2:4]
+    states = objective.references(anchors)
+
+    packed = objective(devices.replicate(tuned), taught + [replace(t, reference=states[t]) for t in anchors])
+
+    plain = jax.jit(jax.grad(lambda tuned: plain_loss(method, frozen, tuned, taught, anchors), has_aux=True))
+    gradients, (loss, divergence) = plain(tuned)
+    np.testing.assert_allclose([packed.loss, packed.divergence], [loss, divergence], rtol=1e-3)
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5, rtol=1e-3), packed.gradients, gradients
+    )
+    assert packed.tokens < sum(len(turn.ids) for turn in turns) * 0.7
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 300), st.lists(st.integers(0, 2), min_size=2, max_size=90)),
+        min_size=1,
+        max_size=9,
+    ),
+    st.integers(1, 600),
+    st.integers(1, 3),
+)
+def test_every_target_sees_exactly_its_own_past(shapes, pack_tokens, devices):
+    turns = [Turn(np.array([7] * shared + own, np.int32), shared + 1) for shared, own in shapes]
+    rounds = pack_rounds(turns, pack_tokens, devices)
+    assert sorted(id(turn) for packs in rounds for pack in packs for turn in pack.turns) == sorted(
+        map(id, turns)
+    )
+    for packs in rounds:
+        layouts = zip(*(np.split(array, devices) for array in joint_layout(packs)), strict=True)
+        for pack, (ids, positions, ends, ancestors) in zip(packs, layouts, strict=True):
+            for turn, rows in zip(pack.turns, pack.target_rows, strict=True):
+                for place, row in list(enumerate(rows, turn.start))[:: max(1, len(rows) - 1)]:
+                    offered = [*ancestors[row // TILE], *range(row - row % TILE, row + 1)]
+                    seen = [j for j in offered if j >= 0 and row < ends[j]]
+                    assert ids[seen].tolist() == turn.ids[:place].tolist()
+                    assert positions[seen].tolist() == list(range(place))
+
+
+def test_an_epoch_has_each_row_once_and_keeps_catalogues_together():
+    groups = [list(range(9)), list(range(9, 17)), [17], [18]]
+    order = batches(groups, 4, seed=0)
+    first, second = ([next(order) for _ in range(5)] for _ in range(2))
+    assert sorted(row for batch in first for row in batch) == list(range(19))
+    assert sum(any(set(batch) <= set(group) for group in groups) for batch in first) == 4
+    assert first != second

@@ -1,0 +1,40 @@
+"""The packaged corpus, `corpus:train` and `corpus:held_out`. docs/model-card.md describes it.
+
+A file is one catalogue. Its first line has the tools, and each later one is a category and then turns: the
+user's words, the assistant's words or its calls `[{name: arguments}]`, and after calls a list of results.
+"""
+
+import json
+from collections.abc import Iterator
+from importlib.resources import files
+from typing import Any
+
+from needle.agent.conversation import Call, Conversation, Message
+from needle.agent.session import result_text
+
+CORPUS_PARTS = {"corpus:train": "train", "corpus:held_out": "held_out"}
+
+
+def corpus_rows(name: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each row in OpenAI chat form, with its "file:line"."""
+    folder = files("needle.training.data") / "catalogues" / CORPUS_PARTS[name]
+    for file in sorted(folder.iterdir(), key=lambda file: file.name):
+        head, *lines = map(json.loads, file.read_bytes().splitlines())
+        for number, (category, *turns) in enumerate(lines, 2):
+            row = Conversation(tuple(head["tools"]), _messages(turns), head.get("system")).to_row()
+            labels = {"id": f"{file.name.removesuffix('.jsonl')}-{number}", "category": category}
+            yield f"{file.name}:{number}", labels | row
+
+
+def _messages(turns: list[Any]) -> tuple[Message, ...]:
+    messages: list[Message] = []
+    for turn in turns:
+        if messages and messages[-1].calls:
+            messages += [Message("tool", result_text(result)) for result in turn]
+        elif not messages or messages[-1].role == "assistant":
+            messages.append(Message("user", turn))
+        elif isinstance(turn, str):
+            messages.append(Message("assistant", turn))
+        else:
+            messages.append(Message("assistant", "", tuple(Call(*pair) for c in turn for pair in c.items())))
+    return tuple(messages)

@@ -1,0 +1,52 @@
+"""Score weights in training through the agent's own decoder, and fit their confidence to the verdicts."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from needle.agent.calibration import Calibration, log_odds
+from needle.agent.fetch import LoadedModel
+from needle.agent.responder import Responder
+from needle.model.engine import Engine
+from needle.model.params import Params
+from needle.training.data import Example
+from needle.training.evaluation.cases import read_cases
+from needle.training.evaluation.runner import score_rows
+from needle.training.evaluation.summary import RATES, summarise
+
+_LEAST_TOKENS = 256
+_PRIOR = np.array([4.0, 1.0])  # pulls the slope to 1 and the intercept to 0, which matters with few rows
+_LEAST_SLOPE = 0.2  # the order of confidences is kept, so a value forced by the grammar stays unsure
+
+
+def score(
+    start: LoadedModel, params: Params, rows: list[Example], longest_reply: int
+) -> tuple[dict[str, Any], Calibration]:
+    engine = Engine(start.engine.config, params, start.engine.stop_ids)
+    responder = Responder()
+    responder.model = replace(start, engine=engine, calibration={})
+    limit = max(_LEAST_TOKENS, longest_reply + longest_reply // 2)
+    cases = read_cases([row.conversation.to_row() for row in rows], None)
+    records = list(score_rows(enumerate(cases), responder, limit))
+    overall = summarise(records, [])["overall"]
+    turns = [turn for record in records for turn in record["turns"] if turn["response"]["success"]]
+    calibration = {}
+    for kind in "call", "respond":
+        if verdicts := [
+            (t["response"]["confidence"], t["correct"]) for t in turns if t["response"]["type"] == kind
+        ]:
+            calibration[kind] = fit_line(verdicts)
+    return {name: overall[name] for name in RATES}, calibration
+
+
+def fit_line(verdicts: list[tuple[float, bool]]) -> list[float]:
+    """Platt scaling: the slope and intercept, in log-odds, that make the verdicts likeliest."""
+    odds = np.array([log_odds(confidence) for confidence, _ in verdicts])
+    signs = np.array([1 if correct else -1 for _, correct in verdicts])
+
+    def cost(line: np.ndarray) -> float:
+        return np.logaddexp(0, -signs * (line[0] * odds + line[1])).sum() + _PRIOR @ (line - [1, 0]) ** 2 / 2
+
+    return minimize(cost, [1.0, 0.0], bounds=[(_LEAST_SLOPE, None), (None, None)]).x.round(4).tolist()

@@ -1,0 +1,38 @@
+"""AdamW with clipping, a warm-up and a cosine decay."""
+
+from typing import Any, NamedTuple
+
+import jax
+import optax
+
+from needle.model.params import Params
+from needle.training.recipe import Recipe
+
+
+class State(NamedTuple):
+    tuned: Params
+    moments: Any
+
+
+class Optimizer:
+    def __init__(self, recipe: Recipe, steps: int):
+        warmup = int(recipe.warmup * steps)
+        peak = recipe.learning_rate
+        self.rate = optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, steps)
+        adamw = optax.adamw(self.rate, b2=0.99, weight_decay=recipe.weight_decay, mask=_matrices)
+        self._rule = optax.chain(optax.clip_by_global_norm(recipe.clip_norm), adamw)
+        self.update = jax.jit(self._update, donate_argnums=0)
+
+    def start(self, tuned: Params) -> State:
+        return State(tuned, jax.jit(self._rule.init)(tuned))
+
+    def _update(self, state: State, gradients: Params) -> State:
+        changes, moments = self._rule.update(gradients, state.moments, state.tuned)
+        return State(optax.apply_updates(state.tuned, changes), moments)
+
+
+norm = jax.jit(optax.tree.norm)
+
+
+def _matrices(params: Params) -> Params:
+    return jax.tree.map(lambda array: array.ndim == 2, params)
