@@ -4,7 +4,7 @@ Each step packs prompt chunks, last tokens and drafts of the active requests int
 starts from the longest prefix that is already computed, and a finished one is replaced at once.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 

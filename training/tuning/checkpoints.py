@@ -20,7 +20,8 @@ class Checkpoints:
         if step is None:
             return 0, start
         leaves, tree = jax.tree.flatten(start)
-        return step, tree.unflatten(self._manager.restore(step, args=ocp.args.StandardRestore(leaves)))
+        leaves = self._manager.restore(step, args=ocp.args.StandardRestore(leaves))
+        return step, jax.tree.unflatten(tree, leaves)
 
     def save(self, step: int, state: Any) -> None:
         if step != self._manager.latest_step():

@@ -42,7 +42,7 @@ class Journal:
         self.entries.append(entry)
         if self._leader:
             self._folder.append(entry)
-        numbers = {
+        numbers: dict[str, Any] = {
             key: entry[key] for key in ("loss", "kl", "learning_rate", "gradient_norm") if key in entry
         }
         if entry["event"] == "step":

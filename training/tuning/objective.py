@@ -87,7 +87,7 @@ class Objective:
 
     def references(self, turns: Sequence[Turn]) -> dict[Turn, np.ndarray]:
         """The starting model's last hidden states at each turn's targets: [reply, D]."""
-        states = {}
+        states: dict[Turn, np.ndarray] = {}
         for packs in pack_rounds(turns, self._recipe.pack_tokens, self._devices.count):
             x, _ = self._forward({"vocabulary": {}, "blocks": {}}, self._devices.split(joint_layout(packs)))
             for pack, share in zip(packs, np.split(self._devices.gather(x), len(packs)), strict=True):
@@ -147,7 +147,7 @@ def _chunk_loss(
     if wanted.ndim == 1:
         losses -= jnp.where(wanted[:, None] == jnp.arange(logits.shape[1]), logits, 0).sum(axis=-1)
     else:
-        reference = jax.nn.log_softmax(method.vocabulary(params[0], {}).logits(wanted))
+        reference = jax.nn.log_softmax(method.vocabulary(params[0], {}).logits(jnp.asarray(wanted)))
         losses += (jnp.exp(reference) * (reference - logits)).sum(axis=-1)
     return (weights * losses).sum(keepdims=True)
 

@@ -57,8 +57,10 @@ def _attend(config: ModelConfig, _: tuple[()], inputs: tuple[Heads, jax.Array, j
         tile_queries, rows, above = inputs
         seen = jnp.concatenate([above, rows])
         visible = (seen >= 0) & (seen <= rows[:, None]) & (rows[:, None] < ends[seen])
-        pair = (array[seen].swapaxes(0, 1).astype(config.attention_dtype) for array in (keys, values))
-        return attend(tile_queries, *pair, visible)
+        tile_keys, tile_values = (
+            a[seen].swapaxes(0, 1).astype(config.attention_dtype) for a in (keys, values)
+        )
+        return attend(tile_queries, tile_keys, tile_values, visible)
 
     rows = jnp.arange(len(queries)).reshape(-1, TILE)
     tiles = queries.reshape(-1, TILE, *queries.shape[1:])
