@@ -11,8 +11,9 @@ from needle.training.data.padding import Schema
 from needle.training.synthesis.mentions import Setting, after, is_plural, mentions, setting, written
 from needle.training.synthesis.slots import Slot, Value, is_number, slots_of
 
-_CODE = re.compile(r"([A-Za-z]*[-_]?)(\d{2,})([A-Za-z]?)")
+CODE = re.compile(r"([A-Za-z]*[-_]?)(\d{2,})([A-Za-z]?)")
 _CALENDAR = {"year", "month", "day", "hour", "minute", "age", "percent", "percentage"}
+_NARROW_RANGE = 100
 _MENTIONS_TO_JUDGE = 10  # with fewer mentions of a parameter, the rows do not show where a word cannot stand
 
 
@@ -36,7 +37,7 @@ class Usage:
         if not isinstance(old, str):
             new = rng.choice(schema.get("enum") or [_number(slot, known, rng)])
             return new if is_number(new) and all(agrees(old, new, place) for place in places) else None
-        if "enum" not in schema and (code := _CODE.fullmatch(old)):
+        if "enum" not in schema and (code := CODE.fullmatch(old)):
             return code[1] + "".join(rng.choices("0123456789", k=len(code[2]))) + code[3]
         new = rng.choice(schema.get("enum", known))
         if not isinstance(new, str) or not new.strip() or is_plural(new) != is_plural(old):
@@ -77,12 +78,19 @@ def _number(slot: Slot, known: list[Value], rng: Random) -> Value:
     has_unstated_range = _CALENDAR.intersection(slot.words) or re.search(
         r"\d", str(slot.schema.get("description", ""))
     )
-    if "e" in text or len(text) > 15 or (has_unstated_range and math.inf in (-low, high)):
+    if (
+        "e" in text
+        or (0 < float(text) < 1 and high == math.inf)
+        or len(text) > 15
+        or (has_unstated_range and math.inf in (-low, high))
+    ):
         return rng.choice(known)
     whole, _, fraction = text.partition(".")
     spread = 2 if slot.is_identifier else 1
     digits = rng.randint(max(1 + 2 * slot.is_identifier, len(whole) - spread), len(whole) + spread)
-    least, most = (0, 1) if whole == "0" and high == math.inf else (10 ** (digits - 1), 10**digits - 1)
+    least, most = 10.0 ** (digits - 1), 10.0**digits - 1
+    if not slot.is_identifier and high - low > _NARROW_RANGE:  # a page count of 3,000 is valid, but absurd
+        least, most = float(text) / 3, float(text) * 3
     if text != written(old):
         least, most = -most, -least
     start, stop = max(low, least), min(high, most)

@@ -5,7 +5,6 @@ in the user's words, the calls, the results and the answers. No tool is run, so 
 a result may have been computed from it.
 """
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,16 +13,18 @@ from itertools import combinations
 from random import Random
 from typing import Any
 
-from needle.agent.conversation import Call, Conversation, Message
+from needle.agent.conversation import Conversation
 from needle.agent.validation import argument_errors
-from needle.training.synthesis.draws import Usage, user_text
-from needle.training.synthesis.mentions import echoes, mentions, substituted, written
+from needle.training.synthesis.draws import CODE, Usage, user_text
+from needle.training.synthesis.mentions import echoes, mentions, written
+from needle.training.synthesis.rewriting import parsed_result, swapped, swapped_arguments
 from needle.training.synthesis.slots import Slot, Value, is_number, mapped, slots_of
 
 _DRAWS_A_VALUE = 8
 _TRIES_A_COPY = 3
 _PLACEHOLDER = "\N{OBJECT REPLACEMENT CHARACTER}"
 _RANGE_ENDS = {"min", "max", "minimum", "maximum", "start", "end", "from", "to", "low", "high"}
+_NEUTRAL = {"ok", "done", "sent", "saved", "success"}
 _JSON_NUMBER = re.compile(r"(^|[:\[,] ?)-?\d")
 
 
@@ -54,7 +55,7 @@ def value_variants(conversation: Conversation, usage: Usage, copies: int, rng: R
                     swaps[slot.value] = new
                     break
         if swaps:
-            messages = tuple(_swapped(message, swaps) for message in conversation.messages)
+            messages = tuple(swapped(message, swaps) for message in conversation.messages)
             variants[repr(swaps)] = replace(conversation, messages=messages)
         if len(variants) == copies:
             break
@@ -82,10 +83,12 @@ def _is_plainly_copied(conversation: Conversation, uses: list[Slot]) -> bool:
     given = "\n".join(message.content for message in messages[: first.turn] if message.role != "assistant")
     if not mentions(first.value, given):
         return False
-    blanked = tuple(_swapped(message, {first.value: _PLACEHOLDER}) for message in messages)
+    blanked = tuple(swapped(message, {first.value: _PLACEHOLDER}) for message in messages)
     if echoes(first.value, _whole_text(replace(conversation, messages=blanked))):
         return False
     if isinstance(first.value, str) and len(first.value) < 3:  # "on" and "a" are also ordinary words
+        return False
+    if not first.is_identifier and _has_consequences(replace(conversation, messages=blanked), first):
         return False
     if isinstance(first.value, str) or first.is_identifier:
         return len(mentions(first.value, user_text(conversation))) <= len(uses)
@@ -94,6 +97,28 @@ def _is_plainly_copied(conversation: Conversation, uses: list[Slot]) -> bool:
         len(mentions(first.value, sources)) == 1
         and len({use.parameter for use in uses}) == 1
         and not _may_be_computed_with(conversation, uses)
+    )
+
+
+def _has_consequences(blanked: Conversation, slot: Slot) -> bool:
+    """Whether later text may follow from the value without quoting it, as "running" does from "start"."""
+    later = blanked.messages[slot.turn :]
+    answers = " ".join(message.content for message in later if message.role == "assistant")
+    if not isinstance(slot.value, str):
+        sources = " ".join(message.content for message in blanked.messages if message.role != "assistant")
+        return not set(re.findall(r"\d+", answers)) <= set(re.findall(r"\d+", sources))
+    if "currency" in slot.words and re.search("[$€£¥]", _whole_text(blanked)):
+        return True
+    texts: list[Any] = []
+    for message in later:
+        if message.role == "tool":
+            mapped(parsed_result(message.content), texts.append)
+    return any(
+        isinstance(text, str)
+        and _PLACEHOLDER not in text
+        and not CODE.fullmatch(text)
+        and text not in _NEUTRAL
+        for text in texts
     )
 
 
@@ -118,7 +143,7 @@ def _stays_valid(conversation: Conversation, slots: list[Slot], swaps: dict[Valu
             return False
     for (turn, position), tool in {(s.turn, s.position): s.tool for s in slots if s.value in swaps}.items():
         arguments = conversation.messages[turn].calls[position].arguments
-        errors = argument_errors(tool, _swapped_arguments(arguments, swaps))
+        errors = argument_errors(tool, swapped_arguments(arguments, swaps))
         if errors and not set(errors) <= set(
             argument_errors(tool, arguments)
         ):  # the reader lets "10:00" pass
@@ -133,28 +158,3 @@ def _has_order(value: Value) -> bool:
 def _whole_text(conversation: Conversation) -> str:
     parts = [part for message in conversation.messages for part in (message.content, message.reasoning)]
     return "\n".join([conversation.system or "", *parts])
-
-
-def _swapped(message: Message, swaps: dict[Value, Value]) -> Message:
-    if message.role == "tool":
-        return replace(message, content=_swapped_result(message.content, swaps))
-    calls = tuple(Call(call.name, _swapped_arguments(call.arguments, swaps)) for call in message.calls)
-    return Message(
-        message.role, substituted(message.content, swaps), calls, substituted(message.reasoning, swaps)
-    )
-
-
-def _swapped_arguments(arguments: Any, swaps: dict[Value, Value]) -> Any:
-    return mapped(arguments, lambda value: value if isinstance(value, bool) else swaps.get(value, value))
-
-
-def _swapped_result(text: str, swaps: dict[Value, Value]) -> str:
-    def change(value: Any) -> Any:
-        return substituted(value, swaps) if isinstance(value, str) else _swapped_arguments(value, swaps)
-
-    try:
-        result = json.loads(text)
-        changed = mapped(result, change)
-    except (ValueError, RecursionError):
-        return substituted(text, swaps)
-    return text if changed == result else json.dumps(changed, ensure_ascii=False)

@@ -1,0 +1,85 @@
+"""`needle synth`: more training rows from a few examples."""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+
+from needle.cli.options import positive_int
+from needle.errors import NeedleError
+
+
+def register(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser(
+        "synth",
+        help="make more training rows from a few examples",
+        description="Derive checked rows from examples offline, or ask a chat server for new ones.",
+    )
+    parser.add_argument("data", nargs="?", help="a data file or example:train; optional with --endpoint")
+    parser.add_argument("--out", metavar="FILE", required=True, help="a new .jsonl file for the rows")
+    parser.add_argument(
+        "--tools", type=Path, metavar="FILE", help="tools.py or tools.json, for rows with none"
+    )
+    parser.add_argument(
+        "--kinds",
+        metavar="A,B",
+        help="no_tool, negated, missing_value, out_of_range; offline also values, renamed, distractors; "
+        "with --endpoint also single, parallel, chain (default: all)",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="the seed of every choice (default: 0)")
+
+    offline = parser.add_argument_group("offline")
+    offline.add_argument(
+        "--copies",
+        type=positive_int,
+        metavar="N",
+        help="the most rows of a kind from one example (default: 1)",
+    )
+    offline.add_argument("--pool", type=Path, metavar="FILE", help="a .py or .json file of distractor tools")
+
+    server = parser.add_argument_group("from a server", "Its key, if any, is read from NEEDLE_API_KEY.")
+    server.add_argument(
+        "--endpoint", metavar="URL", help="an OpenAI-compatible base URL, often ending in /v1"
+    )
+    server.add_argument("--model", metavar="NAME", help="the server's name for the model")
+    server.add_argument(
+        "--count", type=positive_int, metavar="N", help="rows in all; the same command resumes (default: 100)"
+    )
+    server.add_argument(
+        "--timeout",
+        type=float,
+        default=120,
+        metavar="S",
+        help="seconds to wait for the server (default: 120)",
+    )
+    parser.set_defaults(handler=_handle)
+
+
+def _handle(args: argparse.Namespace) -> int:
+    from needle.training.synthesis import synth
+
+    skipped: Counter[tuple[str, str]] = Counter()
+    rows = synth(
+        args.data,
+        args.tools,
+        args.out,
+        kinds=args.kinds,
+        copies=args.copies,
+        pool=args.pool,
+        seed=args.seed,
+        endpoint=args.endpoint,
+        model=args.model,
+        count=args.count,
+        timeout=args.timeout,
+        skipped=skipped,
+    )
+    if rows:
+        print(f"{args.out}: {len(rows):,} rows")
+    for kind, count in Counter(row["category"] for row in rows).most_common():
+        print(f"  {count:>7,}  {kind}")
+    if skipped:
+        print("skipped")
+    for (kind, reason), count in sorted(skipped.items()):
+        print(f"  {count:>7,}  {kind}: {reason}")
+    if not rows:
+        raise NeedleError(f"no row could be made safely, so {args.out} was not written")
+    return 0

@@ -1,0 +1,102 @@
+"""Asking a chat server for new rows until there are enough."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from random import Random
+
+from tqdm import tqdm
+
+from needle.agent.conversation import Conversation
+from needle.errors import NeedleError
+from needle.training.data import read_examples
+from needle.training.data.padding import Schema
+from needle.training.synthesis.output import growing_file
+from needle.training.synthesis.rows import Row, Seen, Skipped, as_row, digest
+from needle.training.synthesis.server import BadReply, ChatServer
+from needle.training.synthesis.source import Skip
+from needle.training.synthesis.writer import drafts, prompt, read_draft
+
+MAX_BARREN_REPLIES = 5
+_VERSION = 1  # of the ids, which are all that a resumed run knows of the earlier one
+_TAKEN_SHOWN = 20
+
+
+def requested_rows(
+    server: ChatServer,
+    examples: Sequence[Conversation],
+    tools: tuple[Schema, ...],
+    kinds: Sequence[str],
+    count: int,
+    seed: int,
+    out: str | PathLike[str] | None,
+    skipped: Skipped,
+) -> list[Row]:
+    """`count` rows, with those that `out` already holds. Each is written there as soon as it is checked."""
+    groups = _by_setting(examples, tools)
+    run = digest([server.model, seed, kinds, tools, [example.to_row() for example in examples]])[:8]
+    prefix = f"synth{_VERSION}-{run}-"
+    with growing_file(out, prefix) as (rows, append):
+        earlier = [example.conversation for example in read_examples(rows)] if rows else []
+        seen = Seen([*examples, *earlier])
+        request = max((int(row["id"].split("-")[2]) for row in rows), default=0)
+        barren = 0
+        with tqdm(total=count, initial=min(count, len(rows)), unit="row", disable=None, leave=False) as bar:
+            while len(rows) < count:
+                request += 1
+                setting, shown = groups[(request - 1) % len(groups)]
+                taken = [conversation.messages[0].content for conversation in earlier[-_TAKEN_SHOWN:]]
+                messages = prompt(setting, shown, taken, kinds, Random(f"{seed}:{request}"))
+                found, fault = _ask(server, messages, setting, kinds, seen, skipped)
+                for number, (kind, conversation) in enumerate(found[: count - len(rows)], 1):
+                    append(as_row(f"{prefix}{request}-{number}", kind, conversation))
+                    earlier.append(conversation)
+                    bar.update()
+                barren = 0 if found else barren + 1
+                if barren == MAX_BARREN_REPLIES:
+                    raise NeedleError(f"{server.name} gave no new row in {barren} replies; last, {fault}")
+    return rows
+
+
+def _by_setting(
+    examples: Sequence[Conversation], tools: tuple[Schema, ...]
+) -> list[tuple[Conversation, list[Conversation]]]:
+    """Each catalogue with its system prompt, and its examples."""
+    groups: dict[str, tuple[Conversation, list[Conversation]]] = {}
+    for example in examples:
+        if example.tools:
+            key = digest([example.tools, example.system])
+            groups.setdefault(key, (replace(example, messages=()), []))[1].append(example)
+    if not groups and not tools:
+        raise NeedleError("there are no tools to write rows for: give them with --tools or tools=")
+    return list(groups.values()) or [(Conversation(tools), [])]
+
+
+def _ask(
+    server: ChatServer,
+    messages: list[dict[str, str]],
+    setting: Conversation,
+    kinds: Sequence[str],
+    seen: Seen,
+    skipped: Skipped,
+) -> tuple[list[tuple[str, Conversation]], str]:
+    """One reply's good rows, and its last fault."""
+    try:
+        if not (written := list(drafts(server.complete(messages)))):
+            raise BadReply("the reply holds no rows")
+    except BadReply as error:
+        skipped["reply", str(error)] += 1
+        return [], str(error)
+    found, fault = [], ""
+    for draft in written:
+        try:
+            kind, conversation = read_draft(draft, setting)
+            if kind not in kinds:
+                raise Skip("it is of a kind that was not asked for")
+            if not seen.add(conversation):
+                raise Skip("it repeats another")
+            found.append((kind, conversation))
+        except Skip as skip:
+            skipped["row", str(skip)] += 1
+            fault = f"a row was dropped: {str(skip.__cause__ or skip).removeprefix('<rows>:1: ')}"
+    return found, fault

@@ -1,0 +1,90 @@
+"""Deriving rows from examples, with no model and no network."""
+
+from collections.abc import Callable, Iterator, Sequence
+from random import Random
+
+from needle.agent.conversation import Conversation
+from needle.errors import DataError
+from needle.training.data import Example, read_examples
+from needle.training.data.padding import Schema
+from needle.training.synthesis.catalogues import with_distractors, without_tool
+from needle.training.synthesis.missing import with_value_missing
+from needle.training.synthesis.negation import negated
+from needle.training.synthesis.out_of_range import with_value_out_of_range
+from needle.training.synthesis.renaming import renamed
+from needle.training.synthesis.rows import Row, Seen, Skipped, as_row
+from needle.training.synthesis.source import Material, Skip
+from needle.training.synthesis.values import value_variants
+
+
+def _with_other_values(conversation: Conversation, material: Material, rng: Random) -> Conversation:
+    for variant in value_variants(conversation, material.usage, 1, rng):
+        return variant
+    raise Skip("it copies no value that can change safely")
+
+
+KINDS: dict[str, Callable[[Conversation, Material, Random], Conversation]] = {
+    "values": _with_other_values,
+    "renamed": renamed,
+    "distractors": with_distractors,
+    "no_tool": without_tool,
+    "negated": negated,
+    "missing_value": with_value_missing,
+    "out_of_range": with_value_out_of_range,
+}
+_SAME_RESULTS = ("renamed", "distractors")
+_SPARE_TRIES = 3
+
+
+def derived_rows(
+    examples: Sequence[Example],
+    pool: Sequence[Schema],
+    kinds: Sequence[str],
+    copies: int,
+    seed: int,
+    skipped: Skipped,
+) -> Iterator[Row]:
+    conversations = [example.conversation for example in examples]
+    material, seen = Material(conversations, pool), Seen(conversations)
+    places: dict[str, str] = {}
+    for example in examples:
+        if example.id in places:
+            raise DataError(f"{example.where}: id {example.id!r} is already used at {places[example.id]}")
+        places[example.id] = example.where
+        for kind in kinds:
+            rng = Random(f"{seed}:{kind}:{example.id}")
+            rows, reason = _rows_of_kind(example, kind, copies, material, seen, rng)
+            yield from rows
+            if not rows:
+                skipped[kind, reason] += 1
+
+
+def _rows_of_kind(
+    example: Example, kind: str, copies: int, material: Material, seen: Seen, rng: Random
+) -> tuple[list[Row], str]:
+    """Up to `copies` rows, and why there are no more."""
+    rows: list[Row] = []
+    reason, failures = "", 0
+    while len(rows) < copies and failures <= _SPARE_TRIES + len(rows):
+        try:
+            conversation = KINDS[kind](example.conversation, material, rng)
+            row = as_row(f"{example.id}/{kind}-{len(rows) + 1}", kind, conversation)
+            _check(row, conversation, seen)
+        except Skip as skip:
+            reason, failures = str(skip), failures + 1
+            continue
+        if kind in _SAME_RESULTS and example.results is not None:
+            row["results"] = example.results
+        rows.append(row)
+    return rows, reason
+
+
+def _check(row: Row, conversation: Conversation, seen: Seen) -> None:
+    if not conversation.tools:
+        raise Skip("it has no tools")
+    try:
+        next(read_examples([row]))
+    except DataError:
+        raise Skip("the new row does not fit its schemas") from None
+    if not seen.add(conversation):
+        raise Skip("the new row repeats another")

@@ -1,0 +1,120 @@
+"""Rows in which the request holds a value that the schema forbids."""
+
+import math
+from random import Random
+
+from needle.agent.conversation import Call, Conversation
+from needle.agent.validation import argument_errors, value_errors
+from needle.training.synthesis.catalogues import might_serve
+from needle.training.synthesis.draws import agrees, bounds
+from needle.training.synthesis.english import label, listed
+from needle.training.synthesis.mentions import echoes, is_plural, mentions, substituted, written
+from needle.training.synthesis.slots import Slot, Value, is_number
+from needle.training.synthesis.source import Material, Request, Skip
+
+# No word means the same as another of its family, so one that an enum lacks is really not on offer.
+_FAMILIES = [
+    tuple(family.split())
+    for family in (
+        "north south east west central",
+        "red green blue yellow orange purple pink brown black white",
+        "monday tuesday wednesday thursday friday saturday sunday",
+        "hourly daily weekly monthly quarterly yearly",
+        "english french german spanish italian portuguese dutch polish japanese korean",
+        "usd eur gbp jpy chf cad aud inr brl sek",
+        "kitchen bedroom bathroom garage attic basement hallway",
+        "pdf csv json xml html docx png svg",
+    )
+]
+_MAX_CHOICES = 6
+
+
+def with_value_out_of_range(conversation: Conversation, material: Material, rng: Random) -> Conversation:
+    request = Request(conversation)
+    call = request.only_call()
+    slots = request.stated_slots()
+    rng.shuffle(slots)
+    for slot in slots:
+        new = _outsider(slot, material, rng) if isinstance(slot.value, str) else _past_a_bound(slot, rng)
+        if new is None or echoes(new, request.query) or not value_errors(slot.schema, new):
+            continue
+        if not isinstance(new, str) and not agrees(slot.value, new, mentions(slot.value, request.query)[0]):
+            continue
+        query = substituted(request.query, {slot.value: new})
+        wanted = Call(call.name, {**call.arguments, slot.path[0]: new})
+        if echoes(slot.value, query) or not argument_errors(slot.tool, wanted.arguments):
+            continue
+        if any(might_serve(tool, (), [wanted]) for tool in request.other_tools):
+            raise Skip("another tool accepts the value")
+        is_choice = "enum" in slot.schema
+        return request.declined(query, _not_offered(slot, new) if is_choice else _too_far(slot, new), rng)
+    raise Skip("it states no value with a limit that can be broken")
+
+
+def _outsider(slot: Slot, material: Material, rng: Random) -> str | None:
+    """A word of the same family as the enum's members that is not one of them."""
+    members = {str(member).lower() for member in slot.schema.get("enum", ())}
+    old, offered = str(slot.value).lower(), " ".join(members).replace("_", " ")
+    if members & {"other", "any", "custom"}:
+        return None
+    outsiders = [
+        word
+        for family in (*_FAMILIES, *material.enums)
+        if old in family and len(members.intersection(family)) > 1
+        for word in family
+        if word.isalpha() and not echoes(word, offered) and is_plural(word) == is_plural(old)
+    ]
+    if not outsiders:
+        return None
+    new = rng.choice(outsiders)
+    return new.upper() if str(slot.value).isupper() else new.title() if str(slot.value).istitle() else new
+
+
+def _past_a_bound(slot: Slot, rng: Random) -> Value | None:
+    low, high = bounds(slot.schema)
+    if members := [member for member in slot.schema.get("enum", ()) if is_number(member)]:
+        low, high = min(members), max(members)
+    candidates = []
+    if abs(high) < 1e15:
+        span = high - low if low > -math.inf else abs(high)
+        candidates.append(math.floor(high) + 1 + int(min(span, abs(high)) * rng.random() ** 2 * 2))
+    if 2 <= low < 1e15:
+        candidates.append(rng.randint(int(low) // 2, math.ceil(low) - 1))
+    elif -1e15 < low < 0:  # elsewhere nobody would ask for a negative number
+        candidates.append(math.ceil(low) - 1 - int(-low * rng.random()))
+    return rng.choice(candidates) if candidates else None
+
+
+def _not_offered(slot: Slot, new: Value) -> list[str]:
+    members = [str(member).replace("_", " ") for member in slot.schema["enum"] if member is not None]
+    name = label(slot.path[0])[0] or "option"
+    if len(members) > _MAX_CHOICES:
+        return [f"{new} isn't available. Is there another {name} you'd like?", f"I can't offer {new}, sorry."]
+    return [
+        f"{new} isn't an option. The {name} can be {listed(members, 'or')}.",
+        f"I can't do {new}, only {listed(members, 'or')}.",
+        f"The choices are {listed(members, 'and')}; {new} isn't among them.",
+        f"Sorry, {new} isn't available. Would {listed(members, 'or')} do?",
+    ]
+
+
+def _too_far(slot: Slot, new: Value) -> list[str]:
+    low, high = bounds(slot.schema)
+    name, unit = label(slot.path[0])
+    if is_plural(name) and " " not in name and not unit:
+        name, unit = "", name
+    is_over = float(new) > low
+    asked, limit = (f"{written(value)} {unit}".strip() for value in (new, high if is_over else low))
+    it = f"the {name}" if name else "it"
+    if ("exclusiveMaximum" if is_over else "exclusiveMinimum") in slot.schema:
+        side = "below" if is_over else "above"
+        return [f"{it} has to be {side} {limit}.", f"I can't use {asked}: {it} must be {side} {limit}."]
+    end, side, most = ("maximum", "over", "most") if is_over else ("minimum", "under", "least")
+    return [
+        f"{asked} is {side} the {end} of {limit}.",
+        f"The {end} {name} is {limit}, so {asked} won't work.".replace("  ", " "),
+        f"I can't do {asked}: {it} must be at {most} {limit}.",
+        f"Sorry, {limit} is the {most} I can do.",
+        f"That's {side} the limit. Would {limit} do instead of {written(new)}?",
+        f"{it} can't be {side} {limit}, and you asked for {written(new)}.",
+    ]

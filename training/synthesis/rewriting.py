@@ -1,0 +1,43 @@
+"""Changing values everywhere in a message: its words, its calls' arguments, and a result's JSON."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from needle.agent.conversation import Call, Message
+from needle.errors import DataError
+from needle.training.data.values import parse_json, plain
+from needle.training.synthesis.mentions import substituted
+from needle.training.synthesis.slots import Value, mapped
+
+
+def swapped(message: Message, swaps: dict[Value, Value]) -> Message:
+    if message.role == "tool":
+        return replace(message, content=_swapped_result(message.content, swaps))
+    calls = tuple(Call(call.name, swapped_arguments(call.arguments, swaps)) for call in message.calls)
+    return Message(
+        message.role, substituted(message.content, swaps), calls, substituted(message.reasoning, swaps)
+    )
+
+
+def swapped_arguments(arguments: Any, swaps: dict[Value, Value]) -> Any:
+    return mapped(arguments, lambda value: value if isinstance(value, bool) else swaps.get(value, value))
+
+
+def _swapped_result(text: str, swaps: dict[Value, Value]) -> str:
+    def change(value: Any) -> Any:
+        return substituted(value, swaps) if isinstance(value, str) else swapped_arguments(value, swaps)
+
+    result = parsed_result(text)
+    changed = mapped(result, change)
+    if changed == result:
+        return text
+    return changed if result is text else json.dumps(changed, ensure_ascii=False)
+
+
+def parsed_result(text: str) -> Any:
+    """A result's JSON value, or the text itself if it is not JSON."""
+    try:
+        return plain(parse_json(text))
+    except DataError:
+        return text

@@ -1,0 +1,101 @@
+"""`synth`: its arguments, and the choice between deriving rows and asking for them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from os import PathLike
+from typing import Any
+
+from needle.agent.catalogue import Catalogue, build_catalogue, load_catalogue
+from needle.errors import NeedleError
+from needle.training.data import read_examples
+from needle.training.data.sources import Source
+from needle.training.synthesis import offline, writer
+from needle.training.synthesis.output import checked_path, refuse_existing, write_new
+from needle.training.synthesis.rows import Row, Skipped
+
+MAX_COPIES = 1000
+DEFAULT_COUNT = 100
+
+
+def synth(
+    data: Source | None = None,
+    tools: Any = None,
+    out: str | PathLike[str] | None = None,
+    *,
+    kinds: str | Iterable[str] | None = None,
+    copies: int | None = None,
+    pool: Any = None,
+    seed: int = 0,
+    endpoint: str | None = None,
+    model: str | None = None,
+    count: int | None = None,
+    timeout: float = 120,
+    skipped: Skipped | None = None,
+) -> list[Row]:
+    """New, checked rows in chat form, without the examples themselves. `out` gets them as JSON Lines.
+
+    Offline, each example in `data` gives up to `copies` rows (default 1) of each of `kinds`, and `pool` has
+    more tools to distract with. With `endpoint` and `model`, an OpenAI-compatible server writes `count` rows
+    (default 100) instead; `data` is then optional, and the same call resumes `out`.
+    `skipped`, a Counter, is given the number left out for each (kind, reason).
+    """
+    skipped = Counter() if skipped is None else skipped
+    if endpoint is None:
+        _refuse_unused("without an endpoint", model=model, count=count)
+        if data is None:
+            raise NeedleError("give examples to derive rows from, or an endpoint and a model to write them")
+        chosen = _chosen(kinds, offline.KINDS, "offline")
+        copies = _whole("copies", copies, 1, MAX_COPIES)
+        path = None if out is None else checked_path(out)
+        if path:
+            refuse_existing(path)
+        examples = list(read_examples(data, _catalogue(tools)))
+        extra = build_catalogue(_catalogue(pool)).schemas
+        rows = list(offline.derived_rows(examples, extra, chosen, copies, seed, skipped))
+        if path and rows:
+            write_new(path, rows)
+        return rows
+
+    from needle.training.synthesis.endpoint import requested_rows
+    from needle.training.synthesis.server import ChatServer
+
+    _refuse_unused("with an endpoint", copies=copies, pool=pool)
+    if not model:
+        raise NeedleError("an endpoint needs the name of a model: give --model or model=")
+    if not (isinstance(timeout, int | float) and 0 < timeout <= 86_400):
+        raise NeedleError(f"timeout must be above 0 and at most 86,400 seconds, got {timeout!r}")
+    chosen = _chosen(kinds, writer.KINDS, "with an endpoint")
+    count = _whole("count", count, DEFAULT_COUNT, math.inf)
+    server, catalogue = ChatServer(endpoint, model, timeout), _catalogue(tools)
+    shown = [] if data is None else [example.conversation for example in read_examples(data, catalogue)]
+    schemas = build_catalogue(catalogue).schemas
+    return requested_rows(server, shown, schemas, chosen, count, seed, out, skipped)
+
+
+def _catalogue(tools: Any) -> Catalogue | None:
+    is_path = isinstance(tools, PathLike) or (isinstance(tools, str) and tools.endswith((".py", ".json")))
+    return load_catalogue(tools) if is_path else None if tools is None else build_catalogue(tools)
+
+
+def _chosen(kinds: str | Iterable[str] | None, known: Iterable[str], mode: str) -> list[str]:
+    if kinds is None:
+        return list(known)
+    names = [name.strip() for name in kinds.split(",")] if isinstance(kinds, str) else list(kinds)
+    for name in names or [""]:
+        if name not in known:
+            raise NeedleError(f"unknown kind {name!r:.60}: {mode}, choose from {', '.join(known)}")
+    return [name for name in known if name in names]
+
+
+def _whole(name: str, value: int | None, default: int, most: float) -> int:
+    if value is not None and not (isinstance(value, int) and 1 <= value <= most):
+        span = "of 1 or more" if most == math.inf else f"from 1 to {most:,}"
+        raise NeedleError(f"{name} must be a whole number {span}, got {value!r}")
+    return value or default
+
+
+def _refuse_unused(mode: str, **options: Any) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise NeedleError(f"{name} has no meaning {mode}")

@@ -1,0 +1,76 @@
+"""What every offline kind starts from: one example, and what the other rows and the pool offer."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from random import Random
+
+from needle.agent.conversation import Call, Conversation, Message
+from needle.agent.json_schema import walk
+from needle.training.data.padding import Schema
+from needle.training.synthesis.draws import Usage
+from needle.training.synthesis.english import capitalised, is_english
+from needle.training.synthesis.mentions import mentions
+from needle.training.synthesis.slots import Slot, slots_of
+
+
+class Skip(Exception):
+    """This kind cannot be made safely from this row. The message is the reason, as it is counted."""
+
+
+class Material:
+    def __init__(self, conversations: Sequence[Conversation], pool: Sequence[Schema]) -> None:
+        self._conversations = conversations
+        self._pool = pool
+
+    @cached_property
+    def usage(self) -> Usage:
+        return Usage(self._conversations)
+
+    @cached_property
+    def tools(self) -> list[Schema]:
+        tools = [*self._pool, *(tool for conversation in self._conversations for tool in conversation.tools)]
+        return list({json.dumps(tool): tool for tool in tools}.values())
+
+    @cached_property
+    def enums(self) -> list[tuple[str, ...]]:
+        enums = (schema.get("enum", ()) for tool in self.tools for schema in walk(tool["parameters"]))
+        return list(dict.fromkeys(tuple(m for m in enum if isinstance(m, str)) for enum in enums if enum))
+
+
+class Request:
+    """A conversation's first request, with the calls that serve it before the user speaks again."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        first, *rest = conversation.messages
+        if not rest[0].calls:
+            raise Skip("the first turn makes no call")
+        if not is_english(first.content):
+            raise Skip("the request is not a sentence in English")
+        end = next((index for index, message in enumerate(rest) if message.role == "user"), len(rest))
+        self.conversation = conversation
+        self.query = first.content
+        self.calls = [call for message in rest[:end] for call in message.calls]
+        self.tools = [tool for tool in conversation.tools if any(c.name == tool["name"] for c in self.calls)]
+        self.other_tools = [tool for tool in conversation.tools if tool not in self.tools]
+
+    def only_call(self) -> Call:
+        if len(self.calls) > 1:
+            raise Skip("the request needs several calls")
+        return self.calls[0]
+
+    def stated_slots(self) -> list[Slot]:
+        """The first turn's plain arguments that the query states exactly once."""
+        slots = [slot for slot in slots_of(self.conversation) if slot.turn == 1]
+        values = [slot.value for slot in slots]
+        return [
+            slot
+            for slot in slots
+            if self.calls[slot.position].arguments[slot.path[0]] == slot.value
+            and len(mentions(slot.value, self.query)) == values.count(slot.value) == 1
+        ]
+
+    def declined(self, query: str, replies: Sequence[str], rng: Random) -> Conversation:
+        reply = Message("assistant", capitalised(rng.choice(replies)))
+        return replace(self.conversation, messages=(Message("user", query), reply))
