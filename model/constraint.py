@@ -16,7 +16,8 @@ class Constraint(Protocol):
 
     def advance(self, token: int) -> None: ...
 
-    def rewind(self, count: int) -> None: ...
+    def rewind(self, count: int) -> None:
+        """Drop the last `count` tokens. Those before them are then final."""
 
 
 def allows(mask: np.ndarray | None, token: int) -> bool:

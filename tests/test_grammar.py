@@ -18,6 +18,7 @@ from needle.agent.conversation import Call, Conversation, Message
 from needle.agent.matcher import Grammars
 from needle.agent.response import call_problem
 from needle.model.constraint import allows, only_token
+from needle.model.hub import GRANITE
 
 
 class Node(pydantic.BaseModel):
@@ -154,3 +155,26 @@ def test_forced_tokens_inside_a_value_are_scored_and_syntax_is_not(chat):
     assert b"light blue" in scored
     assert b"arguments" not in scored
     assert b"colour" not in scored
+
+
+@pytest.mark.weights
+def test_a_dropped_draft_leaves_no_stale_mask():
+    def copy(source: str, target: str): ...
+
+    def show(source: str): ...
+
+    chat = load_chat_format(GRANITE)
+    grammars, tools = Grammars(chat, 100_352), build_catalogue([copy, show]).schemas
+    draft, kept = (
+        chat.tokenizer.encode(f'<tool_call>\n{{"name": "{name}", "arguments": {{"source": "')
+        for name in ("copy", "show")
+    )
+    drafted, plain = grammars.start(tools, "auto"), grammars.start(tools, "auto")
+    for token in draft:
+        drafted.advance(token)
+    drafted.allowed()
+    drafted.rewind(len(draft))
+    for token in kept:
+        drafted.advance(token)
+        plain.advance(token)
+    np.testing.assert_array_equal(drafted.allowed(), plain.allowed())

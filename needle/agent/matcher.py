@@ -28,7 +28,7 @@ class Grammars:
         self._compiled = lru_cache(maxsize=16)(self._compile)
 
     def start(self, tools: Sequence[dict[str, Any]], tool_choice: str) -> "TurnConstraint":
-        matcher = self._compiled(json.dumps(tools), tool_choice).deep_copy()
+        matcher = self._compiled(json.dumps(tools), tool_choice)
         return TurnConstraint(matcher, self._format.tokenizer, self._words)
 
     def _compile(self, tools: str, tool_choice: str) -> LLMatcher:
@@ -44,7 +44,11 @@ class Grammars:
 
 class TurnConstraint:
     def __init__(self, matcher: LLMatcher, tokenizer: Tokenizer, words: int):
-        self._matcher = matcher
+        self._matcher = matcher.deep_copy()
+        # llguidance's own rollback keeps its last mask, and can serve it again on another branch. So a
+        # second matcher follows behind, past settled tokens only, and a rewind starts again from that one.
+        self._settled = matcher.deep_copy()
+        self._unsettled: list[int] = []
         self._tokenizer = tokenizer
         self._words = words
         self._cursors = [CallCursor()]  # after each token so far
@@ -68,11 +72,13 @@ class TurnConstraint:
 
     def advance(self, token: int) -> None:
         self._matcher.consume_token(token)
+        self._unsettled.append(token)
         self._cursors.append(self.cursor.after(self._tokenizer.to_bytes([token])))
 
     def rewind(self, count: int) -> None:
         if count:
-            self._matcher.rollback(count)
+            self._settled.consume_tokens(self._unsettled[:-count])
+            self._matcher, self._unsettled = self._settled.deep_copy(), []
             del self._cursors[-count:]
 
 
