@@ -11,11 +11,13 @@ from typing import Any
 
 from needle.agent.catalogue import build_catalogue
 from needle.agent.conversation import Call, Conversation, Message
+from needle.agent.display import display_in_notebooks
 from needle.agent.invoke import Waiter, extraction_target, wait_for
 from needle.agent.loop import Approver, Event, Loop
 from needle.agent.planning import Plan, PlannedCall
-from needle.agent.responder import MAX_CONTEXT, Responder
+from needle.agent.responder import MAX_CONTEXT, Responder, with_shown_tools
 from needle.agent.response import Response, failure, without_internals
+from needle.agent.retrieval import Selector
 from needle.agent.session import Session
 from needle.errors import ContextError, ToolError
 from needle.model.hub import Weights
@@ -46,6 +48,8 @@ class Needle:
         constrained: bool = True,
         quantize: str | None = None,
         max_context: int = MAX_CONTEXT,
+        max_tools: int | None = None,
+        pinned_tools: Iterable[str] | None = None,
         buffer_size: int | None = None,
     ):
         catalogue = build_catalogue(tools)
@@ -54,17 +58,21 @@ class Needle:
         if not 0 <= min_confidence <= 1:
             raise ValueError(f"min_confidence must be from 0 to 1, got {min_confidence!r}")
         self._functions = dict(catalogue.functions)
+        self._names = {tool["name"] for tool in catalogue.schemas}
         self._opening = Conversation(catalogue.schemas, (), system)
         self._max_steps = _check_count("max_steps", max_steps, 0)
         self._tool_choice = self._check_choice(tool_choice)
         self._approve = approve
         self._min_confidence = min_confidence
         max_context = _check_count("max_context", max_context, 1)
+        selector = Selector(max_tools, pinned_tools, tool_index_path)
+        selector.check_pinned(self._names)
         self._responder = Responder(
-            weights, constrained=constrained, quantize=quantize, max_context=max_context
+            weights, constrained=constrained, quantize=quantize, max_context=max_context, selector=selector
         )
         self._session = Session(self._opening)
         self._run: _Run | None = None
+        display_in_notebooks()
 
     def run(self, query: str, max_steps: int | None = None, max_new_tokens: int = 256) -> Response:
         """Answer `query`, executing the model's calls. Returns its last response, with `results` attached."""
@@ -106,10 +114,12 @@ class Needle:
         if tool_choice is None:
             tool_choice = self._default_choice(heard)
         self._check_choice(tool_choice)
+        held = [planned.call.name for planned in run.plan.held] if run else []
+        whole = self._responder.narrow(self._session.conversation.extended(*heard), tool_choice, held)
         try:
-            conversation = self._session.fitted(heard, self._responder, max_new_tokens)
+            conversation = self._session.fitted(whole, self._responder, max_new_tokens)
         except ContextError as error:
-            response = failure("context_overflow", str(error))
+            response = with_shown_tools(failure("context_overflow", str(error)), whole)
         else:
             response = self._responder.respond(conversation, max_new_tokens, tool_choice)
             if run and response["function_calls"]:
@@ -180,8 +190,8 @@ class Needle:
         return self._tool_choice if heard[0].role == "user" or self._tool_choice == "none" else "auto"
 
     def _check_choice(self, tool_choice: str) -> str:
-        names = [tool["name"] for tool in self._opening.tools]
-        if tool_choice not in ("auto", "none", *(["required", *names] if names else [])):
+        modes = ("auto", "none", "required") if self._names else ("auto", "none")
+        if not isinstance(tool_choice, str) or not (tool_choice in modes or tool_choice in self._names):
             raise ToolError(
                 f"tool_choice {tool_choice!r} must be 'auto', 'none' or, given tools, "
                 "'required' or a tool's name"

@@ -12,6 +12,7 @@ from needle.agent.conversation import Conversation
 from needle.agent.fetch import LoadedModel, shared_model, weights_identity
 from needle.agent.matcher import TurnConstraint
 from needle.agent.response import Response, failure, read_response
+from needle.agent.retrieval import Narrowed, Selector
 from needle.errors import ContextError, ToolError
 from needle.model.hub import Weights
 
@@ -30,7 +31,9 @@ class Responder:
         constrained: bool = True,
         quantize: str | None = None,
         max_context: int = MAX_CONTEXT,
+        selector: Selector | None = None,
     ):
+        self.selector = selector or Selector()
         self._weights = weights
         self._constrained = constrained
         self._quantize = quantize
@@ -47,6 +50,11 @@ class Responder:
     @property
     def context(self) -> int:
         return min(self._max_context, self.model.engine.config.max_positions)
+
+    def narrow(self, conversation: Conversation, tool_choice: str, keep: Iterable[str] = ()) -> Conversation:
+        """`conversation` with the tools that this turn shows."""
+        named = [] if tool_choice in ("auto", "none", "required") else [tool_choice]
+        return self.selector.narrow(conversation, [*named, *keep])
 
     def prompt(self, conversation: Conversation, reserve: int) -> list[int]:
         """The prompt's ids. Raises ContextError unless `reserve` more tokens fit after them."""
@@ -79,12 +87,13 @@ class Responder:
 
         def requests() -> Iterator["Request"]:
             indices = count()
-            for position, conversation in enumerate(conversations):
+            for position, whole in enumerate(conversations):
+                conversation = self.narrow(whole, tool_choice)
                 try:
                     request = self._request(conversation, max_new_tokens, tool_choice)
                 except (ContextError, ToolError) as error:
                     code = "context_overflow" if isinstance(error, ContextError) else "bad_tools"
-                    refused.append((position, failure(code, str(error))))
+                    refused.append((position, with_shown_tools(failure(code, str(error)), conversation)))
                 else:
                     running[next(indices)] = position, conversation
                     yield request
@@ -92,7 +101,7 @@ class Responder:
         for generation in self.model.engine.stream(requests()):
             if generation.finished:
                 position, conversation = running.pop(generation.index)
-                yield position, self._response(generation, conversation)
+                yield position, with_shown_tools(self._response(generation, conversation), conversation)
             while refused:
                 yield refused.pop(0)
         yield from refused
@@ -116,3 +125,9 @@ class Responder:
             return failure("bad_tools", f"the grammar failed while decoding: {constraint.error}")
         response = read_response(generation, conversation.tools, self.model.format.tokenizer)
         return calibrated(response, self.model.calibration)
+
+
+def with_shown_tools(response: Response, conversation: Conversation) -> Response:
+    if not isinstance(conversation, Narrowed):
+        return response
+    return response | {"shown_tools": [tool["name"] for tool in conversation.tools]}

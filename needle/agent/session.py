@@ -28,9 +28,8 @@ class Session:
         results = value if isinstance(value, list) and len(value) == self.awaited else [value]
         return [Message("tool", result_text(result)) for result in results]
 
-    def fitted(self, heard: list[Message], responder: Responder, reserve: int) -> Conversation:
-        """The conversation with `heard`, less its oldest exchanges if it has outgrown the context."""
-        whole = self.conversation.extended(*heard)
+    def fitted(self, whole: Conversation, responder: Responder, reserve: int) -> Conversation:
+        """`whole`, this conversation continued, less its oldest exchanges if it outgrows the context."""
         start = self._first_seen
         later = [i for i, message in enumerate(whole.messages) if i > start and message.role == "user"]
         while True:

@@ -11,7 +11,7 @@ from needle.agent.catalogue import build_catalogue, load_catalogue
 from needle.agent.fetch import fetch_weights
 from needle.agent.response import Response
 from needle.agent.results import excerpt, jsonable
-from needle.cli.options import add_model_options, positive_int
+from needle.cli.options import add_model_options, add_selection_options, positive_int, selection_options
 
 
 def register(commands: argparse._SubParsersAction) -> None:
@@ -34,6 +34,7 @@ def register(commands: argparse._SubParsersAction) -> None:
             "--max-steps", type=positive_int, default=8, metavar="N", help="the most rounds of calls"
         )
         add_model_options(parser)
+        add_selection_options(parser)
 
     fetch = commands.add_parser("fetch", help="download weights for offline use, and print their folder")
     fetch.add_argument("weights", nargs="?", help="a Hugging Face id (default: Needle's own choice)")
@@ -46,7 +47,7 @@ class _Console:
         self._executes = bool(catalogue.functions) or not catalogue.schemas
         self._max_new_tokens = args.max_new_tokens
         options = {"max_steps": args.max_steps, "constrained": args.constrained, "quantize": args.quantize}
-        self.agent = Needle(catalogue, args.system, args.weights, **options)
+        self.agent = Needle(catalogue, args.system, args.weights, **options, **selection_options(args))
 
     def answer(self, query: str, *, quiet: bool = False) -> Response:
         if self._executes:

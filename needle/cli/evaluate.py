@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from needle.cli.options import add_model_options, positive_int
+from needle.cli.options import add_model_options, add_selection_options, positive_int, selection_options
 
 if TYPE_CHECKING:
     from needle.training.evaluation import Evaluation
@@ -24,6 +24,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     run.add_argument("--episodes", action="store_true", help="also score whole runs; this executes --tools")
     run.add_argument("--no-progress", dest="progress", action="store_false", help="hide the progress bar")
     add_model_options(run)
+    add_selection_options(run)
     run.set_defaults(handler=_evaluate, max_new_tokens=None)  # the default depends on the data
 
     compare = commands.add_parser("compare", help="the paired difference between two runs")
@@ -57,6 +58,7 @@ def _evaluate(args: argparse.Namespace) -> int:
         quantize=args.quantize,
         max_new_tokens=args.max_new_tokens,
         progress=args.progress,
+        **selection_options(args),
     )
     return _print_run(result, args)
 

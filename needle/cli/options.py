@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
 import argparse
+from typing import Any
 
 
 def positive_int(text: str) -> int:
@@ -21,3 +22,26 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-new-tokens", type=positive_int, default=256, metavar="N", help="the most tokens in one turn"
     )
+
+
+def add_selection_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--max-tools",
+        type=positive_int,
+        metavar="N",
+        help="show each turn the N most relevant tools (default: all, unless they pass about 3,000 tokens)",
+    )
+    parser.add_argument(
+        "--pin-tool",
+        dest="pinned_tools",
+        action="append",
+        metavar="NAME",
+        help="always show this tool; repeatable",
+    )
+    parser.add_argument(
+        "--tool-index", dest="tool_index_path", metavar="FILE", help="keep the tools' embeddings in this file"
+    )
+
+
+def selection_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("max_tools", "pinned_tools", "tool_index_path")}

@@ -17,12 +17,14 @@ _MAX_STEPS = 8
 
 
 def require_functions(cases: Iterable[Case], catalogue: Catalogue) -> Iterator[Case]:
+    checked = None
     for case in cases:
-        for schema in case.conversation.tools:
+        for schema in () if case.conversation.tools is checked else case.conversation.tools:
             if schema["name"] not in catalogue.functions:
                 raise DataError(
                     f"{case.where}: episodes execute tools, but tools has no function {schema['name']!r}"
                 )
+        checked = case.conversation.tools
         yield case
 
 
@@ -32,10 +34,12 @@ def play_episodes(
     agent, setup = None, None
     for index, case in cases:
         conversation = case.conversation
-        functions = {schema["name"]: catalogue.functions[schema["name"]] for schema in conversation.tools}
-        tools = Catalogue(conversation.tools, functions)
         if agent is None or setup != (conversation.tools, conversation.system):
-            agent = needle.Needle(tools, conversation.system, **model)
+            functions = {schema["name"]: catalogue.functions[schema["name"]] for schema in conversation.tools}
+            tools = Catalogue(conversation.tools, functions)
+            pinned = [name for name in model["pinned_tools"] if name in functions]
+            options: dict[str, Any] = model | {"pinned_tools": pinned}
+            agent = needle.Needle(tools, conversation.system, **options)
             setup = conversation.tools, conversation.system
         agent.reset()
         expected = _expected_results(case, tools)

@@ -24,10 +24,15 @@ class Plan:
         draws, strata = array("Q"), array("I")
         categories: dict[str | None, int] = {}
         digest = hashlib.sha256()
-        tools = None
+        self.tool_names: set[str] = set()
+        schemas, tools = None, ""
         for case in cases:
             # Rows tend to share one catalogue, which can be far larger than they are.
-            previous, tools = tools, json.dumps(case.conversation.tools)
+            previous = tools
+            if case.conversation.tools is not schemas:
+                schemas = case.conversation.tools
+                tools = json.dumps(schemas)
+                self.tool_names.update(schema["name"] for schema in schemas)
             content = json.dumps(_content(case))
             line = f"{'' if tools == previous else tools}\t{content}"
             spool.write(f"{json.dumps(case.where)}\t{line}\n".encode())

@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 from needle.agent.catalogue import Catalogue, build_catalogue, load_catalogue
 from needle.agent.conversation import Conversation
 from needle.agent.responder import Responder
+from needle.agent.retrieval import Selector
 from needle.errors import DataError
 from needle.training.data.example_tools import TOOLS as EXAMPLE_TOOLS
 from needle.training.data.sources import is_example_name
@@ -24,7 +25,7 @@ from needle.training.evaluation.episodes import play_episodes, require_functions
 from needle.training.evaluation.folder import EPISODES, RECORDS, RunFolder, environment
 from needle.training.evaluation.plan import Plan
 from needle.training.evaluation.result import Evaluation, finish
-from needle.training.evaluation.scoring import score_turn
+from needle.training.evaluation.scoring import call_names, score_turn
 
 _MAX_NEW_TOKENS, _BFCL_MAX_NEW_TOKENS = 256, 512  # BFCL asks for up to eight calls in a turn
 
@@ -43,6 +44,9 @@ def evaluate(
     constrained: bool = True,
     quantize: str | None = None,
     max_new_tokens: int | None = None,
+    max_tools: int | None = None,
+    pinned_tools: Iterable[str] | None = None,
+    tool_index_path: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Evaluation:
     """Scores a model on `data`: a file, an iterable of rows, "example:test" or "bfcl:CATEGORY,...".
@@ -50,7 +54,8 @@ def evaluate(
     `tools` and `system` serve the rows that have none. The run is kept in the folder `out`, and the same
     call resumes it. `limit` takes a sample drawn with `seed`, and `shard="i/n"` one of n parts, from 1.
     `episodes` also plays each row through `Needle.run`, which executes the functions in `tools`.
-    `max_new_tokens` is 256 by default, and 512 for BFCL.
+    `max_new_tokens` is 256 by default, and 512 for BFCL. `max_tools`, `pinned_tools` and
+    `tool_index_path` are as for `Needle`.
     """
     bfcl = is_bfcl(data)
     if bfcl and (tools is not None or episodes):
@@ -61,6 +66,7 @@ def evaluate(
         if number is not None and (type(number) is not int or number < 1):
             raise DataError(f"{name} must be a whole number above 0, not {number!r}")
     part = _parse_shard(shard)
+    selector = Selector(max_tools, pinned_tools, tool_index_path)
     if out is not None:
         RunFolder(out).refuse_foreign()
     if tools is None and is_example_name(data):
@@ -72,8 +78,9 @@ def evaluate(
 
     with tempfile.TemporaryFile() as spool:
         plan = Plan((with_system(case, system) for case in cases), spool, seed)
+        selector.check_pinned(plan.tool_names)
         chosen = plan.choose(limit, part, by_category=bfcl)
-        responder = Responder(weights, constrained=constrained, quantize=quantize)
+        responder = Responder(weights, constrained=constrained, quantize=quantize, selector=selector)
         source = os.fspath(data) if isinstance(data, str | os.PathLike) else "rows given in Python"
         settings = {
             "weights": responder.identity,
@@ -87,6 +94,8 @@ def evaluate(
                 "constrained": constrained,
                 "quantize": quantize,
                 "max_new_tokens": max_new_tokens,
+                "max_tools": selector.max_tools,
+                "pinned_tools": list(selector.pinned_tools) or None,
             },
             "rows": int(chosen.sum()),
             "environments": [environment()],
@@ -100,7 +109,12 @@ def evaluate(
             _record(folder, RECORDS, records, chosen, left, progress)
             if episodes:
                 left = chosen & ~folder.recorded(EPISODES)
-                model = {"weights": weights, "constrained": constrained, "quantize": quantize}
+                model = {
+                    "weights": weights,
+                    "constrained": constrained,
+                    "quantize": quantize,
+                    **vars(selector),
+                }
                 records = play_episodes(plan.cases(left), catalogue, model, max_new_tokens)
                 _record(folder, EPISODES, records, chosen, left, progress)
             return finish(folder)
@@ -154,12 +168,11 @@ def score_rows(
                 {"query": _query(prompt), "after_results": _after_results(prompt), "expected": expected}
                 for prompt, (_, expected) in zip(asked, case.targets, strict=True)
             ]
-            tools = [schema["name"] for schema in case.conversation.tools]
             record = {
                 "index": index,
                 "id": case.id,
                 "category": case.category,
-                "tools": tools,
+                "tools": case.conversation.tools,
                 "turns": turns,
             }
             for prompt, turn in zip(asked, turns, strict=True):
@@ -170,7 +183,15 @@ def score_rows(
         record, turn = waiting.pop(position)
         turn.update(response=response, **score_turn(turn["expected"], response))
         if all("response" in each for each in record["turns"]):
-            yield record
+            yield record | {"tools": _offered(record["tools"], record["turns"])}
+
+
+def _offered(tools: Iterable[dict[str, Any]], turns: list[dict[str, Any]]) -> list[str]:
+    """The row's tools. Of a narrowed catalogue, only those that were shown or expected."""
+    if "shown_tools" not in turns[0]["response"]:
+        return [schema["name"] for schema in tools]
+    shown = [name for turn in turns for name in turn["response"]["shown_tools"]]
+    return list(dict.fromkeys([*shown, *(name for turn in turns for name in call_names(turn["expected"]))]))
 
 
 def _query(prompt: Conversation) -> str:

@@ -9,6 +9,7 @@ from needle.training.evaluation import bfcl_rules
 from needle.training.evaluation.cases import Expected
 
 FAILURES = (
+    "tool_not_shown",
     "wrong_tool",
     "missing_argument",
     "extra_argument",
@@ -61,6 +62,8 @@ def score_turn(expected: Expected, response: dict[str, Any]) -> dict[str, Any]:
     fits = {} if expected is None else _fits_by_tool(expected, predicted)
     if response["success"] or predicted:
         failure = _failure(expected, predicted, [fit for group in fits.values() for fit in group])
+        if failure and "shown_tools" in response and set(call_names(expected)) - set(response["shown_tools"]):
+            failure = "tool_not_shown"
     else:
         failure = _UNREADABLE.get(response["error_code"], "not_run")
     arguments = {

@@ -67,7 +67,7 @@ class _Tally:
         yield "format_failure_rate", failure in ("truncated", "format_failure"), 1
         yield "invalid_call_rate", turn["response"]["error_code"] == "invalid_call", 1
         if expected != []:
-            yield "missed_call_rate", failure == "should_have_called", 1
+            yield "missed_call_rate", failure in ("should_have_called", "tool_not_shown") and not called, 1
         if expected:
             yield "tool_name_accuracy", called == call_names(expected), 1
         for name in FAILURES:

@@ -1,0 +1,73 @@
+"""Texts to vectors. A tool is embedded once in a process, and once for all with an index file."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from needle.agent.retrieval.index_file import Vectors, newest, read_vectors, updating
+from needle.errors import WeightsError
+from needle.model.encoder import Encoder
+from needle.model.hub import locate
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+_BATCH = 256
+
+_known: Vectors = {}  # guarded by the lock of `shared_index`
+
+
+def embed(texts: Sequence[str]) -> np.ndarray:
+    """float32 [texts, D], each of length 1"""
+    return _encoder(MODEL).embed(texts)
+
+
+def tool_vectors(texts: Sequence[str], path: Path | None) -> np.ndarray:
+    """As `embed`, for the texts that neither this process nor the file at `path` has seen."""
+    by_key = {_key(text): text for text in texts}
+    vectors = read_vectors(path) if path else {}
+    if path is None:
+        vectors = _computed(by_key)
+    elif not by_key.keys() <= vectors.keys():
+        with updating(path) as vectors:
+            stored = {key: vectors.pop(key) for key in by_key if key in vectors}  # moved to the newest end
+            vectors |= stored | _computed({key: text for key, text in by_key.items() if key not in stored})
+    return np.array([vectors[_key(text)] for text in texts], np.float32)
+
+
+def _computed(texts: dict[bytes, str]) -> Vectors:
+    global _known
+    missing = [key for key in texts if key not in _known]
+    if missing:
+        _encoder(MODEL)  # its download has a bar of its own
+        with tqdm(
+            total=len(missing), desc="Indexing", unit="tool", delay=2, leave=False, disable=None
+        ) as bar:
+            for start in range(0, len(missing), _BATCH):
+                batch = missing[start : start + _BATCH]
+                # Rounded as the file stores them, so that the selection is the same with a file and without.
+                _known.update(
+                    zip(batch, embed([texts[key] for key in batch]).astype(np.float16), strict=True)
+                )
+                bar.update(len(batch))
+    vectors = {key: _known[key] for key in texts}
+    _known = newest(_known)
+    return vectors
+
+
+def _key(text: str) -> bytes:
+    return hashlib.blake2b(f"{MODEL}\n{text}".encode(errors="replace"), digest_size=16).digest()
+
+
+@cache
+def _encoder(model: str) -> Encoder:
+    try:
+        folder = locate(model).base
+    except WeightsError as error:
+        raise WeightsError(
+            "choosing among this many tools needs an embedding model, which is not cached and could not be "
+            f"downloaded: run `needle fetch {model}` with a network connection and HF_HUB_OFFLINE unset"
+        ) from error
+    return Encoder(folder)

@@ -1,0 +1,98 @@
+"""A catalogue, ready to be searched by meaning and by words."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+
+import bm25s
+import numpy as np
+from Stemmer import Stemmer
+
+from needle.agent.retrieval.embeddings import embed, tool_vectors
+from needle.agent.retrieval.texts import Schema, details, parts, spelled, summary
+
+# Chosen on the tuning half of benchmarks/retrieval.py.
+LEXICAL_WEIGHT = 0.5
+_STRONG_MATCH = 5.0  # BM25 scores are divided by their best or by this, so that a weak match stays weak
+_LONG_REQUEST = 200  # characters
+
+logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets DEBUG, which would reach the user's log
+
+
+class ToolIndex:
+    def __init__(self, tools: tuple[Schema, ...], path: Path | None = None):
+        self.tools, self.path = tools, path
+        self._places = {tool["name"]: place for place, tool in enumerate(tools)}
+        summaries = [summary(tool) for tool in tools]
+        self._vectors = tool_vectors(summaries, path)  # [tools, D]
+        # "_" is no word of a request. It spares BM25 an empty vocabulary.
+        documents = _words(
+            [f"{text} {text} {details(tool)}" for text, tool in zip(summaries, tools, strict=True)]
+        )
+        self._lexical = bm25s.BM25(csc_backend="scipy")
+        self._lexical.index([words or ["_"] for words in documents], show_progress=False)
+        # Every turn of a run asks the same.
+        self.scores = lru_cache(maxsize=8)(self._scores)
+        self.request_scores = lru_cache(maxsize=8)(self._request_scores)
+
+    def places(self, names: Iterable[str]) -> list[int]:
+        """Where the named tools are in the catalogue. Unknown names are passed over."""
+        return [self._places[name] for name in names if name in self._places]
+
+    def rankers(self, texts: tuple[str, ...], vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Texts and their vectors [texts, D] -> cosine similarity and scaled BM25, each [texts, tools]"""
+        queries = map(self._lexical.get_tokens_ids, _words([spelled(text) for text in texts]))
+        lexical = np.stack([self._lexical.get_scores_from_ids(ids) for ids in queries])
+        # Not `@`: BLAS leaves threads spinning, on the cores that the encoder and the model need next.
+        semantic = np.einsum("qd,td->qt", vectors, self._vectors)
+        return semantic, lexical / np.maximum(lexical.max(axis=1, keepdims=True), _STRONG_MATCH)
+
+    def _scores(self, texts: tuple[str, ...]) -> np.ndarray:
+        """[texts, tools]"""
+        if not texts:
+            return np.zeros((0, len(self.tools)))
+        return self._fused(texts, embed(texts))
+
+    def _request_scores(self, request: str) -> np.ndarray:
+        """Of the whole request and then each of its parts: [1 + parts, tools]"""
+        texts = (request, *parts(request))
+        if len(texts) == 1 or len(request) < _LONG_REQUEST:
+            return self._scores(texts)
+        vectors = embed(texts[1:])  # their mean stands for the whole, which halves the encoder's work
+        total = vectors.sum(axis=0)
+        return self._fused(texts, np.vstack([total / np.linalg.norm(total), vectors]))
+
+    def _fused(self, texts: tuple[str, ...], vectors: np.ndarray) -> np.ndarray:
+        semantic, lexical = self.rankers(texts, vectors)
+        return semantic + LEXICAL_WEIGHT * lexical
+
+
+def best(scores: np.ndarray, count: int) -> list[int]:
+    """The places of the highest scores, in order. Of equals, the earlier tool wins."""
+    count = min(count, len(scores))
+    contenders = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
+    return contenders[np.argsort(-scores[contenders], kind="stable")[:count]].tolist()
+
+
+_lock = threading.Lock()
+_recent: deque[ToolIndex] = deque(maxlen=4)
+
+
+def shared_index(tools: tuple[Schema, ...], path: Path | None) -> ToolIndex:
+    """The index of `tools`. It outlives its agents, so that making one for each request is cheap."""
+    with _lock:
+        index = next((i for i in _recent if i.path == path and (i.tools is tools or i.tools == tools)), None)
+        if index is None:
+            index = ToolIndex(tools, path)
+        else:
+            _recent.remove(index)
+        index.tools = tools  # next time, identity settles it
+        _recent.appendleft(index)
+        return index
+
+
+def _words(texts: list[str]) -> list[list[str]]:
+    return bm25s.tokenize(texts, stemmer=Stemmer("english"), return_ids=False, show_progress=False)
