@@ -13,6 +13,7 @@ from needle.errors import NeedleError
 if TYPE_CHECKING:
     from needle.training.evaluation import compare, evaluate, load_evaluation
     from needle.training.export import export
+    from needle.training.synthesis import synth
     from needle.training.tuning import finetune, load_training
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "finetune",
     "load_evaluation",
     "load_training",
+    "synth",
     "tool",
 ]
 
@@ -36,6 +38,7 @@ _TRAINING_NAMES = {
     "finetune": "tuning",
     "load_evaluation": "evaluation",
     "load_training": "tuning",
+    "synth": "synthesis",
 }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from needle.cli import agent, data, evaluate, finetune
+from needle.cli import agent, data, evaluate, finetune, synth
 from needle.errors import NeedleError
 
 
@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="needle", description="A small language model that calls Python functions.")
     parser.add_argument("--version", action="version", version=f"needle {version('needle-jax')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (agent, data, evaluate, finetune):
+    for module in (agent, data, synth, evaluate, finetune):
         module.register(commands)
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
