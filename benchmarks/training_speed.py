@@ -19,6 +19,7 @@ from needle.agent.fetch import load_model
 from needle.model.hub import GRANITE, locate
 from needle.training.data import read_examples
 from needle.training.recipe import load_recipe
+from needle.training.tuning.allocator import keeping_freed_memory
 from needle.training.tuning.devices import Devices
 from needle.training.tuning.methods import method_for
 from needle.training.tuning.objective import Objective
@@ -109,4 +110,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with keeping_freed_memory():  # as in `finetune`; here PEFT gains from it too
+        main()

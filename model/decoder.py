@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from needle.model.config import ModelConfig
-from needle.model.linear import Linear
+from needle.model.linear import Linear, float_product
 
 
 class RMSNorm(nnx.Module):
@@ -102,12 +102,10 @@ def attend(queries: jax.Array, keys: jax.Array, values: jax.Array, visible: jax.
     groups, length, _ = keys.shape
     # The query heads that share a key head become rows of one product: [K, G * T, H].
     rows = queries.swapaxes(0, 1).reshape(groups, -1, head)
-    scores = jnp.einsum("krh,ksh->krs", rows.astype(keys.dtype), keys, preferred_element_type=jnp.float32)
+    scores = jax.vmap(float_product)(rows, keys)
     scores = jnp.where(visible, scores.reshape(-1, tokens, length), -1e30).reshape(groups, -1, length)
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    mixed = jnp.einsum(
-        "krs,ksh->krh", weights.astype(values.dtype), values, preferred_element_type=jnp.float32
-    )
+    mixed = jax.vmap(float_product)(weights, values.swapaxes(1, 2))
     return (mixed / weights.sum(axis=-1, keepdims=True)).reshape(-1, tokens, head).swapaxes(0, 1)
 
 

@@ -13,6 +13,7 @@ from flax import nnx
 from needle.model.unsigned_product import is_quicker, unsigned_product
 
 _ROTATION_BLOCK = 64
+_pinned = jax.lax.optimization_barrier
 
 
 class Linear(nnx.Module):
@@ -76,7 +77,12 @@ def _backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple
     rows, weight = saved
     cotangent = cotangent.astype(weight.dtype)
     multiply = partial(jnp.matmul, preferred_element_type=jnp.float32)
-    return multiply(cotangent, weight), multiply(cotangent.T, rows).astype(weight.dtype)
+    # The kernel cannot read its left operand transposed, so the narrower one is copied into that form.
+    if rows.shape[1] < cotangent.shape[1]:
+        change = _pinned(multiply(_pinned(rows.T), cotangent)).T
+    else:
+        change = multiply(_pinned(cotangent.T), rows)
+    return multiply(cotangent, weight), change.astype(weight.dtype)
 
 
 float_product.defvjp(_forward, _backward)

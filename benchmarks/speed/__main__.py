@@ -28,7 +28,12 @@ TURNS = {
         lambda: workloads.new_tools(0),
         128,
     ),
-    "answer": ("an answer from a result", workloads.answers, workloads.answers, 64),
+    "answer": (
+        "an answer from a result",
+        lambda: workloads.answers()[:1],
+        lambda: workloads.answers()[1:],
+        64,
+    ),
     "prose": ("free text", lambda: workloads.prose()[:1], workloads.prose, 64),
 }
 PARTS = (*TURNS, "batch", "scaling", "start")

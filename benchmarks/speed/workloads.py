@@ -64,7 +64,8 @@ _OTHER_TOOLS = {
     "Where has parcel ZX-40917 got to?": _tool(
         "track_parcel", "Find where a parcel is.", tracking_code="The code on the receipt."),
     "Play something by Nina Simone in the kitchen.": _tool(
-        "play_music", "Play an artist's music.", ["speaker"], artist="Who to play.", speaker="Where to play."),
+        "play_music", "Play an artist's music.", ["speaker"], artist="Who to play.",
+        speaker="Where to play."),
     "Open a high priority ticket: the VPN drops every ten minutes.": _tool(
         "open_ticket", "Report a fault to IT.", summary="What is wrong.",
         priority=(["low", "normal", "high"], "How urgent it is.")),
@@ -83,7 +84,8 @@ _OTHER_TOOLS = {
     "What is NVDA trading at?": _tool(
         "get_quote", "Get a share's latest price.", ticker="The exchange symbol."),
     "Renew library book 978-0141439518 for another 14 days.": _tool(
-        "renew_loan", "Extend a library loan.", isbn="The book's ISBN.", days=("integer", "How much longer.")),
+        "renew_loan", "Extend a library loan.", isbn="The book's ISBN.",
+        days=("integer", "How much longer.")),
 }  # fmt: skip
 
 PROSE = (
@@ -164,11 +166,13 @@ def many_queries(count):
     ]
     people = ["Ines", "Kofi", "Mum", "the plumber", "Yusuf", "Dr Hall", "Mei", "Olek", "my sister", "Sam"]
     news = ["I'm running late", "dinner is at seven", "the keys are under the mat", "the meeting has moved",
-            "I got the tickets", "we are out of coffee", "the report is ready", "I'll call tomorrow"]  # fmt: skip
+            "I got the tickets", "we are out of coffee", "the report is ready",
+            "I'll call tomorrow"]  # fmt: skip
     events = ["yoga", "the car service", "a project kickoff", "parents' evening", "book club", "a haircut"]
     codes = ["USD", "EUR", "GBP", "JPY", "MXN", "SEK"]
-    weather = ["Weather in {}?", "How warm is it in {} today?", "Is it raining in {}?", "{} weather, in celsius",
-               "I land in {} soon, what's it like outside?", "Should I pack a coat for {}?"]  # fmt: skip
+    weather = ["Weather in {}?", "How warm is it in {} today?", "Is it raining in {}?",
+               "{} weather, in celsius", "I land in {} soon, what's it like outside?",
+               "Should I pack a coat for {}?"]  # fmt: skip
     queries = [form.format(city) for form, city in product(weather, cities)]
     queries += [
         f"Start a {n} minute timer{why}."

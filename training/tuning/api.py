@@ -10,6 +10,7 @@ from needle.errors import TrainingError
 from needle.model.hub import Weights, locate
 from needle.training.evaluation.runner import _catalogue as catalogue_from
 from needle.training.recipe import load_recipe
+from needle.training.tuning.allocator import keeping_freed_memory
 from needle.training.tuning.folder import START, TrainingFolder
 from needle.training.tuning.journal import Journal
 from needle.training.tuning.result import Training
@@ -67,7 +68,7 @@ def finetune(
         journal = Journal(folder, leader=is_leader(), progress=progress, tensorboard=settled.tensorboard)
         wait_for_all("read")
         if not any(entry["event"] == "end" for entry in journal.entries):
-            with closing(journal):
+            with closing(journal), keeping_freed_memory():
                 Trainer(settled, split, start or locate(folder.path / START), folder, journal).run()
         wait_for_all("finished")
     return Training(folder)

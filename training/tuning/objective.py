@@ -15,6 +15,7 @@ import numpy as np
 from needle.model.params import Params
 from needle.training.recipe import Recipe
 from needle.training.tuning.devices import Devices
+from needle.training.tuning.losses import cross_entropy, divergence
 from needle.training.tuning.methods import Method
 from needle.training.tuning.packed_model import PackedModel
 from needle.training.tuning.packing import CHUNK, Layout, Pack, Turn, joint_layout, pack_rounds, round_up
@@ -143,12 +144,10 @@ def _chunk_loss(
 ) -> jax.Array:
     x, (_, weights, wanted) = inputs
     logits = method.vocabulary(*params).logits(x)
-    losses = jax.nn.logsumexp(logits, axis=-1)
     if wanted.ndim == 1:
-        losses -= jnp.where(wanted[:, None] == jnp.arange(logits.shape[1]), logits, 0).sum(axis=-1)
+        losses = cross_entropy(logits, wanted)
     else:
-        reference = jax.nn.log_softmax(method.vocabulary(params[0], {}).logits(jnp.asarray(wanted)))
-        losses += (jnp.exp(reference) * (reference - logits)).sum(axis=-1)
+        losses = divergence(logits, method.vocabulary(params[0], {}).logits(jnp.asarray(wanted)))
     return (weights * losses).sum(keepdims=True)
 
 
