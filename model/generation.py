@@ -34,6 +34,7 @@ class Token(NamedTuple):
     probability: float = 1.0
     entropy: float = 0.0
     watched: float = 0.0
+    masked: float = 0.0
 
 
 class Slot(NamedTuple):

@@ -39,6 +39,7 @@ class Choices(NamedTuple):
     probability: jax.Array
     entropy: jax.Array
     watched: jax.Array  # the probability of the row's watched token
+    masked: jax.Array  # the probability of the tokens that were not allowed
 
 
 def choose(
@@ -71,7 +72,8 @@ def _choose(
 ) -> Choices:
     rows, size = logits.shape
     bits = (allowed[:, :, None] >> jnp.arange(32, dtype=allowed.dtype)) & 1
-    scores = jnp.where(bits.reshape(rows, -1)[:, :size], logits if scores is None else scores, -jnp.inf)
+    is_allowed = bits.reshape(rows, -1)[:, :size]
+    scores = jnp.where(is_allowed, logits if scores is None else scores, -jnp.inf)
     if samples:
         temperature, top_k, top_p = knobs
         scores = (scores - scores.max(axis=-1, keepdims=True)) / temperature
@@ -81,14 +83,17 @@ def _choose(
             scores = _keep_best(scores, lambda kept: (shares * kept).sum(axis=-1) >= top_p)
         keys = jax.vmap(lambda seed, place: jax.random.fold_in(jax.random.key(seed), place))(seeds, places)
         scores += jax.vmap(lambda key: jax.random.gumbel(key, (size,)))(keys)
-    token = scores.argmax(axis=-1).astype(jnp.int32)
+    # Two plain reductions, since XLA's argmax is several times slower on a CPU.
+    is_best = scores >= scores.max(axis=-1, keepdims=True)
+    token = jnp.where(is_best, jnp.arange(size, dtype=jnp.float32), size - 1).min(axis=-1).astype(jnp.int32)
 
     shifted = logits - logits.max(axis=-1, keepdims=True)
     weights = jnp.exp(shifted)
     total = weights.sum(axis=-1)
     entropy = jnp.log(total) - (weights * shifted).sum(axis=-1) / total
+    masked = jnp.where(is_allowed, 0, weights).sum(axis=-1) / total
     row = jnp.arange(rows)
-    return Choices(token, weights[row, token] / total, entropy, weights[row, watch] / total)
+    return Choices(token, weights[row, token] / total, entropy, weights[row, watch] / total, masked)
 
 
 def _keep_best(scores: jax.Array, enough: Callable[[jax.Array], jax.Array]) -> jax.Array:

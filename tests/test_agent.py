@@ -30,7 +30,7 @@ def steady(response):
 def script(monkeypatch):
     """Replaces the model's turns with `script.turns`, and records what it was asked."""
 
-    def respond(self, conversation, max_new_tokens=256, tool_choice="auto"):
+    def respond(self, conversation, max_new_tokens=256, tool_choice="auto", signals=False):
         respond.asked.append((conversation, tool_choice))
         calls = [call.to_dict() for call in respond.turns.pop(0)] if respond.turns else []
         extra = {"type": "call", "function_calls": calls, "call_confidences": [0.5] * len(calls)}
@@ -196,3 +196,13 @@ def test_command_errors_are_one_line(options, capsys, extra):
     assert main(["run", "go", *options, *extra]) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert line.startswith("needle: error: ")
+
+
+def test_signals_show_what_the_grammar_masked(tiny_weights):
+    agent = Needle([switch], weights=tiny_weights, tool_choice="required")
+    response = agent.complete("on", return_signals=True)
+    tokens = response["tokens"]
+    assert json.dumps(response["function_calls"][0]) in "".join(token["text"] for token in tokens)
+    assert max(token["masked"] for token in tokens) > 0.9
+    assert all(token["probability"] + token["masked"] <= 1.001 for token in tokens)
+    assert "tokens" not in agent.complete("on")

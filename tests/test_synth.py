@@ -18,6 +18,10 @@ from needle.training.synthesis.values import swap_values
 DECLINING = ("no_tool", "negated", "missing_value", "out_of_range")
 
 
+def all_variants(*arguments):
+    return [variant for variants in swap_values(*arguments) for variant in variants]
+
+
 def tool(name, description, /, required=None, **properties):
     required = list(properties) if required is None else required
     parameters = {"type": "object", "properties": properties, "required": required}
@@ -102,9 +106,9 @@ def test_the_seed_decides_the_rows():
 def test_swapped_values_are_valid_and_still_copied(sources):
     originals = list(sources.values())
     known = set(queries(originals))
-    variants = swap_values(originals, 3, 0)
+    variants = all_variants(originals, 3, 0)
     assert 300 < len(variants) <= 3 * len(originals)
-    assert variants == swap_values(originals, 3, 0) != swap_values(originals, 3, 1)
+    assert variants == all_variants(originals, 3, 0) != all_variants(originals, 3, 1)
     assert len(set(queries(variants)) - known) > 300
     lengths = set()
     for variant in variants:
@@ -129,7 +133,7 @@ def test_a_value_from_a_result_changes_in_the_next_call_and_the_answer():
         "Ana (U-481) is locked out.",
     )
     examples = read_examples([source, row("Find Björn", tools[0], name="Björn")])
-    variants = swap_values([example.conversation for example in examples], 3, 0)
+    variants = all_variants([example.conversation for example in examples], 3, 0)
     for variant in variants[:3]:
         query, find, found, lock, _, answer = variant.messages
         name, user_id = find.calls[0].arguments["name"], json.loads(found.content)["user_id"]

@@ -111,9 +111,10 @@ def test_every_target_sees_exactly_its_own_past(shapes, pack_tokens, devices):
 
 
 def test_an_epoch_has_each_row_once_and_keeps_catalogues_together():
-    groups = [list(range(9)), list(range(9, 17)), [17], [18]]
+    groups = [list(range(9)), list(range(9, 17)), [17, 18], [19, 20]]
     order = batches(groups, 4, seed=0)
-    first, second = ([next(order) for _ in range(5)] for _ in range(2))
-    assert sorted(row for batch in first for row in batch) == list(range(19))
-    assert sum(any(set(batch) <= set(group) for group in groups) for batch in first) == 4
+    first, second = ([next(order) for _ in range(6)] for _ in range(2))
+    assert sorted(row for batch in first for row in batch) == list(range(21))
+    assert sorted(map(len, first)) == [3, 3, 3, 4, 4, 4]
+    assert sum(any(set(batch) <= set(group) for group in groups) for batch in first) == 5
     assert first != second

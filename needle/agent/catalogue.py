@@ -48,6 +48,12 @@ def build_catalogue(tools: Any) -> Catalogue:
     return Catalogue(tuple(schemas.values()), functions)
 
 
+def catalogue_from(tools: Any) -> Catalogue | None:
+    """A `tools` option: the path of a file, anything that `build_catalogue` takes, or None."""
+    is_file = isinstance(tools, PathLike) or (isinstance(tools, str) and tools.endswith((".py", ".json")))
+    return load_catalogue(tools) if is_file else None if tools is None else build_catalogue(tools)
+
+
 def load_catalogue(path: str | PathLike[str]) -> Catalogue:
     """The tools of a .json file, or of a .py file, which is run."""
     file = Path(path)

@@ -105,7 +105,14 @@ class Needle:
             if event["event"] == "done":
                 return event["response"]
 
-    def complete(self, text: str, max_new_tokens: int = 256, *, tool_choice: str | None = None) -> Response:
+    def complete(
+        self,
+        text: str,
+        max_new_tokens: int = 256,
+        *,
+        tool_choice: str | None = None,
+        return_signals: bool = False,
+    ) -> Response:
         """One model turn; nothing is executed. After a call, JSON `text` is taken as the calls' results."""
         _check_text("text", text)
         _check_count("max_new_tokens", max_new_tokens, 1)
@@ -121,7 +128,7 @@ class Needle:
         except ContextError as error:
             response = with_shown_tools(failure("context_overflow", str(error)), whole)
         else:
-            response = self._responder.respond(conversation, max_new_tokens, tool_choice)
+            response = self._responder.respond(conversation, max_new_tokens, tool_choice, return_signals)
             if run and response["function_calls"]:
                 response = _planned(response, run.plan, conversation)
             elif run:

@@ -11,7 +11,7 @@ from needle.agent.call_syntax import OPEN
 from needle.agent.conversation import Conversation
 from needle.agent.fetch import LoadedModel, shared_model, weights_identity
 from needle.agent.matcher import TurnConstraint
-from needle.agent.response import Response, failure, read_response
+from needle.agent.response import Response, failure, read_response, token_signals
 from needle.agent.retrieval import Narrowed, Selector
 from needle.errors import ContextError, ToolError
 from needle.model.hub import Weights
@@ -73,13 +73,21 @@ class Responder:
         )
 
     def respond(
-        self, conversation: Conversation, max_new_tokens: int = 256, tool_choice: str = "auto"
+        self,
+        conversation: Conversation,
+        max_new_tokens: int = 256,
+        tool_choice: str = "auto",
+        signals: bool = False,
     ) -> Response:
-        [(_, response)] = self.respond_all([conversation], max_new_tokens, tool_choice)
+        [(_, response)] = self.respond_all([conversation], max_new_tokens, tool_choice, signals)
         return response
 
     def respond_all(
-        self, conversations: Iterable[Conversation], max_new_tokens: int = 256, tool_choice: str = "auto"
+        self,
+        conversations: Iterable[Conversation],
+        max_new_tokens: int = 256,
+        tool_choice: str = "auto",
+        signals: bool = False,
     ) -> Iterator[tuple[int, Response]]:
         """Batched. Yields (position in the input, response) as each finishes, and reads only a few ahead."""
         running: dict[int, tuple[int, Conversation]] = {}  # by the engine's index
@@ -101,7 +109,10 @@ class Responder:
         for generation in self.model.engine.stream(requests()):
             if generation.finished:
                 position, conversation = running.pop(generation.index)
-                yield position, with_shown_tools(self._response(generation, conversation), conversation)
+                response = with_shown_tools(self._response(generation, conversation), conversation)
+                if signals:
+                    response["tokens"] = token_signals(generation, self.model.format.tokenizer)
+                yield position, response
             while refused:
                 yield refused.pop(0)
         yield from refused

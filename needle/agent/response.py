@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from needle.agent.call_syntax import OPEN, THINK_CLOSE, read_turn
 from needle.agent.conversation import Call
 from needle.agent.validation import argument_errors
-from needle.model.tokenizer import Tokenizer
+from needle.model.tokenizer import Tokenizer, utf8_decoder
 
 if TYPE_CHECKING:
     from needle.model.generation import Generation
@@ -67,6 +67,20 @@ def read_response(
         "function_calls": calls,
         "call_confidences": confidences[-len(calls) :],
     }
+
+
+def token_signals(generation: "Generation", tokenizer: Tokenizer) -> list[dict[str, Any]]:
+    """A token that ends inside a character leaves that character's text to the next."""
+    decoder = utf8_decoder()
+    return [
+        {
+            "text": decoder.decode(tokenizer.to_bytes([token.id])),
+            "probability": token.probability,
+            "entropy": token.entropy,
+            "masked": token.masked,
+        }
+        for token in generation.output
+    ]
 
 
 def call_problem(call: Call, tools: Sequence[dict[str, Any]]) -> str | None:

@@ -1,10 +1,10 @@
 """`needle finetune` and `needle export`."""
 
 import argparse
-import os
 from pathlib import Path
 from typing import Any
 
+from needle.cli.options import add_selection_options, selection_options
 from needle.errors import TrainingError
 from needle.training.recipe import Recipe
 
@@ -26,6 +26,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     train.add_argument("--eval-data", metavar="FILE", help="rows to score, in place of a held-out share")
     train.add_argument("--overwrite", action="store_true", help="replace the run that --out holds")
     train.add_argument("--no-progress", dest="progress", action="store_false", help="print only the result")
+    add_selection_options(train)
     train.set_defaults(handler=_finetune)
 
     keys = train.add_argument_group("the recipe's keys")
@@ -61,7 +62,7 @@ def _finetune(args: argparse.Namespace) -> int:
         jax.distributed.initialize(*cluster, coordinator_bind_address=args.coordinator)
     options = ("weights", "recipe", "tools", "system", "eval_data", "overwrite", "progress", *_KEYS)
     given = {name: value for name in options if (value := getattr(args, name)) is not None}
-    result = finetune(args.data, args.out, **given)
+    result = finetune(args.data, args.out, **given, **selection_options(args))
     if not args.process_id:
         print(result)
     return 0
@@ -70,5 +71,5 @@ def _finetune(args: argparse.Namespace) -> int:
 def _export(args: argparse.Namespace) -> int:
     from needle.training.export import export
 
-    print(os.fspath(export(args.weights, args.out, precision=args.precision)))
+    print(export(args.weights, args.out, precision=args.precision))
     return 0

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from needle.agent.conversation import Conversation
-from needle.training.data import read_examples
+from needle.training.data import Example, read_examples
 
 # The calls that a turn should make: [] for none, and None where any call will do.
 Expected = list[dict[str, Any]] | None
@@ -22,15 +22,16 @@ class Case:
 
 
 def read_cases(source: Any, tools: Any) -> Iterator[Case]:
-    for example in read_examples(source, tools):
-        targets: list[tuple[int, Expected]] = [
-            (place, [call.to_dict() for call in message.calls])
-            for place, message in enumerate(example.conversation.messages)
-            if message.role == "assistant"
-        ]
-        yield Case(
-            example.id, example.category, example.where, example.conversation, targets, example.results
-        )
+    return map(case_of, read_examples(source, tools))
+
+
+def case_of(example: Example) -> Case:
+    targets: list[tuple[int, Expected]] = [
+        (place, [call.to_dict() for call in message.calls])
+        for place, message in enumerate(example.conversation.messages)
+        if message.role == "assistant"
+    ]
+    return Case(example.id, example.category, example.where, example.conversation, targets, example.results)
 
 
 def with_system(case: Case, system: str | None) -> Case:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from needle.agent.catalogue import Catalogue, build_catalogue, load_catalogue
+from needle.agent.catalogue import build_catalogue, catalogue_from
 from needle.agent.conversation import Conversation
 from needle.agent.responder import Responder
 from needle.agent.retrieval import Selector
@@ -71,7 +71,7 @@ def evaluate(
         RunFolder(out).refuse_foreign()
     if tools is None and is_example_name(data):
         tools = EXAMPLE_TOOLS
-    catalogue = _catalogue(tools)
+    catalogue = build_catalogue(catalogue_from(tools))
     cases = read_bfcl(data) if bfcl else read_cases(data, None if tools is None else catalogue)
     if episodes:
         cases = require_functions(cases, catalogue)
@@ -118,11 +118,6 @@ def evaluate(
                 records = play_episodes(plan.cases(left), catalogue, model, max_new_tokens)
                 _record(folder, EPISODES, records, chosen, left, progress)
             return finish(folder)
-
-
-def _catalogue(tools: Any) -> Catalogue:
-    is_file = isinstance(tools, os.PathLike) or (isinstance(tools, str) and tools.endswith((".py", ".json")))
-    return load_catalogue(tools) if is_file else build_catalogue(tools)
 
 
 def _parse_shard(shard: str | tuple[int, int] | None) -> tuple[int, int] | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from os import PathLike
 from typing import Any
 
-from needle.agent.catalogue import Catalogue, build_catalogue, load_catalogue
+from needle.agent.catalogue import build_catalogue, catalogue_from
 from needle.errors import NeedleError
 from needle.training.data import read_examples
 from needle.training.data.sources import Source
@@ -50,8 +50,8 @@ def synth(
         path = None if out is None else checked_path(out)
         if path:
             refuse_existing(path)
-        examples = list(read_examples(data, _catalogue(tools)))
-        extra = build_catalogue(_catalogue(pool)).schemas
+        examples = list(read_examples(data, catalogue_from(tools)))
+        extra = build_catalogue(catalogue_from(pool)).schemas
         rows = list(offline.derived_rows(examples, extra, chosen, copies, seed, skipped))
         if path and rows:
             write_new(path, rows)
@@ -67,15 +67,10 @@ def synth(
         raise NeedleError(f"timeout must be above 0 and at most 86,400 seconds, got {timeout!r}")
     chosen = _chosen(kinds, writer.KINDS, "with an endpoint")
     count = _whole("count", count, DEFAULT_COUNT, math.inf)
-    server, catalogue = ChatServer(endpoint, model, timeout), _catalogue(tools)
+    server, catalogue = ChatServer(endpoint, model, timeout), catalogue_from(tools)
     shown = [] if data is None else [example.conversation for example in read_examples(data, catalogue)]
     schemas = build_catalogue(catalogue).schemas
     return requested_rows(server, shown, schemas, chosen, count, seed, out, skipped)
-
-
-def _catalogue(tools: Any) -> Catalogue | None:
-    is_path = isinstance(tools, PathLike) or (isinstance(tools, str) and tools.endswith((".py", ".json")))
-    return load_catalogue(tools) if is_path else None if tools is None else build_catalogue(tools)
 
 
 def _chosen(kinds: str | Iterable[str] | None, known: Iterable[str], mode: str) -> list[str]:

@@ -28,13 +28,12 @@ _NEUTRAL = {"ok", "done", "sent", "saved", "success"}
 _JSON_NUMBER = re.compile(r"(^|[:\[,] ?)-?\d")
 
 
-def swap_values(conversations: Sequence[Conversation], copies: int, seed: int) -> list[Conversation]:
-    """Up to `copies` new, distinct variants of each conversation, in order; none if it copies nothing."""
+def swap_values(conversations: Sequence[Conversation], copies: int, seed: int) -> list[list[Conversation]]:
+    """For each conversation, up to `copies` new, distinct variants; none if it copies nothing."""
     usage = Usage(conversations)
     return [
-        variant
+        value_variants(conversation, usage, copies, Random(f"{seed}:{index}"))
         for index, conversation in enumerate(conversations)
-        for variant in value_variants(conversation, usage, copies, Random(f"{seed}:{index}"))
     ]
 
 

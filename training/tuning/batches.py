@@ -11,29 +11,38 @@ import numpy as np
 from needle.agent.conversation import Conversation
 
 
+def prefix_digests(conversations: Sequence[Conversation]) -> Iterator[bytes]:
+    """For each row, a hash of its tools and system prompt."""
+    catalogues: dict[int, bytes] = {}  # by identity: rows share one catalogue, which can be megabytes
+    for conversation in conversations:
+        if id(conversation.tools) not in catalogues:
+            catalogues[id(conversation.tools)] = blake2b(json.dumps(conversation.tools).encode()).digest()
+        yield blake2b(catalogues[id(conversation.tools)] + json.dumps(conversation.system).encode()).digest()
+
+
 def catalogue_groups(conversations: Sequence[Conversation]) -> list[list[int]]:
     """The rows' indices, grouped by the prefix that they share."""
     groups = defaultdict(list)
-    for index, conversation in enumerate(conversations):
-        prefix = json.dumps([conversation.system, conversation.tools]).encode()
-        groups[blake2b(prefix).digest()].append(index)
+    for index, prefix in enumerate(prefix_digests(conversations)):
+        groups[prefix].append(index)
     return list(groups.values())
 
 
 def batches(groups: list[list[int]], size: int, seed: int) -> Iterator[list[int]]:
-    """Endless shuffled epochs. Rows of one catalogue stay together, since each catalogue in a batch costs."""
-    for epoch in count():
-        rng = np.random.default_rng([seed, epoch])
-        whole: list[list[int]] = []
-        rest: list[int] = []
-        for group in rng.permutation(len(groups)):
-            rows = rng.permutation(groups[group]).tolist()
-            spare = len(rows) % size
-            rest += rows[:spare]
-            whole += _cut(rows[spare:], size)
-        whole += _cut(rest, size)
-        yield from (whole[index] for index in rng.permutation(len(whole)))
+    return (batch for number in count() for batch in epoch(groups, size, seed, number))
 
 
-def _cut(rows: list[int], size: int) -> list[list[int]]:
-    return [rows[first : first + size] for first in range(0, len(rows), size)]
+def epoch(groups: list[list[int]], size: int, seed: int, number: int) -> list[list[int]]:
+    """Shuffled batches of at most `size` rows. Groups are cut seldom, since each cut repeats a prefix."""
+    rng = np.random.default_rng([seed, number])
+    pieces = [
+        piece.tolist()
+        for group in rng.permutation(len(groups))
+        for piece in np.array_split(rng.permutation(groups[group]), -(-len(groups[group]) // size))
+    ]
+    cut: list[list[int]] = []
+    for piece in sorted(pieces, key=len):
+        if not cut or len(cut[-1]) + len(piece) > size:
+            cut.append([])
+        cut[-1] += piece
+    return [cut[index] for index in rng.permutation(len(cut))]

@@ -9,10 +9,11 @@ from scipy.optimize import minimize
 from needle.agent.calibration import Calibration, log_odds
 from needle.agent.fetch import LoadedModel
 from needle.agent.responder import Responder
+from needle.agent.retrieval import Selector
 from needle.model.engine import Engine
 from needle.model.params import Params
 from needle.training.data import Example
-from needle.training.evaluation.cases import read_cases
+from needle.training.evaluation.cases import case_of
 from needle.training.evaluation.runner import score_rows
 from needle.training.evaluation.summary import RATES, summarise
 
@@ -22,14 +23,13 @@ _LEAST_SLOPE = 0.2  # the order of confidences is kept, so a value forced by the
 
 
 def score(
-    start: LoadedModel, params: Params, rows: list[Example], longest_reply: int
+    start: LoadedModel, params: Params, rows: list[Example], selector: Selector, longest_reply: int
 ) -> tuple[dict[str, Any], Calibration]:
     engine = Engine(start.engine.config, params, start.engine.stop_ids)
-    responder = Responder()
+    responder = Responder(selector=selector)
     responder.model = replace(start, engine=engine, calibration={})
     limit = max(_LEAST_TOKENS, longest_reply + longest_reply // 2)
-    cases = read_cases([row.conversation.to_row() for row in rows], None)
-    records = list(score_rows(enumerate(cases), responder, limit))
+    records = list(score_rows(enumerate(map(case_of, rows)), responder, limit))
     overall = summarise(records, [])["overall"]
     turns = [turn for record in records for turn in record["turns"] if turn["response"]["success"]]
     calibration = {}

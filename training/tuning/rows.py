@@ -2,18 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from needle.agent.chat_format import ChatFormat
 from needle.agent.conversation import Conversation
+from needle.agent.retrieval import Selector
 from needle.errors import DataError
 from needle.training.data import Example, read_examples
 from needle.training.evaluation.bfcl import is_bfcl
 from needle.training.recipe import Recipe
+from needle.training.tuning.batches import prefix_digests
 from needle.training.tuning.packing import Turn
 
 MAX_HELD_OUT = 200
@@ -26,8 +28,9 @@ class Split:
 
     def identity(self) -> dict[str, Any]:
         digest = hashlib.sha256()
-        for example in *self.train, *self.held_out:
-            digest.update(json.dumps(example.conversation.to_row()).encode())
+        conversations = [example.conversation for example in (*self.train, *self.held_out)]
+        for conversation, prefix in zip(conversations, prefix_digests(conversations), strict=True):
+            digest.update(prefix + json.dumps(replace(conversation, tools=()).to_row()).encode())
         return {"rows": len(self.train), "held_out": len(self.held_out), "sha256": digest.hexdigest()}
 
 
@@ -60,20 +63,24 @@ def read_rows(source: Any, tools: Any = None, system: str | None = None) -> list
 class Renderer:
     format: ChatFormat
     max_length: int
+    selector: Selector = field(default_factory=Selector)
 
     def turns(self, conversation: Conversation) -> list[Turn]:
         """Each assistant turn with its prompt; none if one of them is too long."""
-        turns = [_turn(*self.format.turn(conversation, index)) for index in _replies(conversation)]
+        turns = []
+        for index, message in enumerate(conversation.messages):
+            if message.role == "assistant":
+                # A call to a tool that is not shown would teach the model to invent tools.
+                shown = self.selector.narrow(
+                    conversation.before(index), [call.name for call in message.calls]
+                )
+                turns.append(_turn(*self.format.turn(shown.extended(message), index)))
         return turns if all(len(turn.ids) <= self.max_length for turn in turns) else []
 
     def opening(self, conversation: Conversation) -> list[Turn]:
         """The turn after `conversation`, as far as its first token, which is left open."""
-        prompt = self.format.prompt_ids(conversation)
+        prompt = self.format.prompt_ids(self.selector.narrow(conversation))
         return [_turn(prompt, [0])] if len(prompt) < self.max_length else []
-
-
-def _replies(conversation: Conversation) -> Iterator[int]:
-    return (index for index, message in enumerate(conversation.messages) if message.role == "assistant")
 
 
 def _turn(prompt: Sequence[int], reply: Sequence[int]) -> Turn:

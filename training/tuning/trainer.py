@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from needle.agent.fetch import load_model
+from needle.agent.retrieval import Selector
 from needle.errors import TrainingError
 from needle.model.folder import RECORD, RECORD_VERSION, ModelFiles, replace_file
 from needle.model.params import Params
@@ -30,16 +31,22 @@ from needle.training.tuning.rows import Renderer, Split
 
 class Trainer:
     def __init__(
-        self, recipe: Recipe, split: Split, start: ModelFiles, folder: TrainingFolder, journal: Journal
+        self,
+        recipe: Recipe,
+        split: Split,
+        start: ModelFiles,
+        selector: Selector,
+        folder: TrainingFolder,
+        journal: Journal,
     ):
         self._recipe, self._split, self._start = recipe, split, start
-        self._folder, self._journal = folder, journal
+        self._selector, self._folder, self._journal = selector, folder, journal
         self._model = load_model(start, dtype=recipe.dtype)
         config, self._frozen = self._model.engine.config, self._model.engine.params
         self._method = method_for(recipe, config)
         self._devices = Devices(jax.devices())
         self._objective = Objective(self._method, self._frozen, recipe, self._devices)
-        renderer = Renderer(self._model.format, min(recipe.max_length, config.max_positions))
+        renderer = Renderer(self._model.format, min(recipe.max_length, config.max_positions), selector)
         self._course = Course(split.train, renderer, recipe)
         self._optimizer = Optimizer(recipe, self._course.steps)
 
@@ -105,7 +112,9 @@ class Trainer:
             )
 
     def _score(self, params: Params) -> tuple[dict[str, Any], Any]:
-        return held_out.score(self._model, params, self._split.held_out, self._course.longest_reply)
+        return held_out.score(
+            self._model, params, self._split.held_out, self._selector, self._course.longest_reply
+        )
 
     def _evaluations(self) -> dict[int, dict[str, Any]]:
         return {e["step"]: e["scores"] for e in self._journal.entries if e["event"] == "evaluation"}

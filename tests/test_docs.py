@@ -1,0 +1,73 @@
+"""The code in the README, the docs and the notebooks runs."""
+
+import os
+import re
+import shlex
+import shutil
+from functools import partial
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from needle.cli import main
+from needle.model import hub
+from needle.training import evaluation
+from needle.training.recipe import load_recipe
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ON_REAL_WEIGHTS = ("api.md", "generation.md")
+NEEDS_A_PEER = ("--endpoint", "--coordinator", "@path/to", "needle fetch")
+
+
+@pytest.fixture
+def small(monkeypatch, tmp_path):
+    """A folder with the files that the pages speak of, in which long jobs are cut short."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+    shutil.copy(ROOT / "training/data/example_tools.py", "tools.py")
+    Path("rows.jsonl").write_text(
+        "".join((ROOT / "training/data/example/train.jsonl").open().readlines()[:12])
+    )
+    evaluate = evaluation.evaluate
+    monkeypatch.setattr(
+        evaluation, "evaluate", lambda *a, **k: evaluate(*a, **k | {"limit": 2, "max_new_tokens": 8})
+    )
+    brief = {"steps": 1, "variants": 0, "held_out": 0, "kl_weight": 0, "batch_size": 2}
+    monkeypatch.setattr(
+        "needle.training.tuning.api.load_recipe", lambda name, given: load_recipe(name, given | brief)
+    )
+    return partial(monkeypatch.setattr, hub, "DEFAULT_WEIGHTS")
+
+
+@pytest.mark.weights
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_runs_and_its_links_lead_somewhere(page, small, tiny_weights):
+    text = page.read_text(encoding="utf-8")
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+    if page.name not in ON_REAL_WEIGHTS:
+        small(str(tiny_weights))
+    namespace = {"__name__": "__main__"}
+    for language, code in re.findall(r"```(python|sh|toml)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(code, namespace)
+        elif language == "toml":
+            Path("recipe.toml").write_text(code)
+        else:
+            for line in code.splitlines():
+                if line.startswith("needle ") and not any(mark in line for mark in NEEDS_A_PEER):
+                    line = line.replace(hub.GRANITE, str(tiny_weights))
+                    assert main(shlex.split(line, comments=True)[1:]) == 0, line
+
+
+@pytest.mark.weights
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_at_a_reduced_size(path, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
+    client = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}})
+    client.execute(env=os.environ | {"QUICK": "1"})
+    assert any(cell.get("outputs") for cell in notebook.cells)
