@@ -11,7 +11,9 @@ import jax.numpy as jnp
 from needle.model.config import ModelConfig
 from needle.model.prefix import shared_length
 
-Layer = tuple[jax.Array, jax.Array]  # keys and values, [K, capacity, H] each
+# Keys and values, [K, capacity, H] each. They are kept as raw bits: to update part of a bfloat16 array, XLA
+# on a CPU converts and rewrites all of it.
+Layer = tuple[jax.Array, jax.Array]
 
 PREFIX_STORE_BYTES = 128 * 2**20
 _CHEAP_TAIL = 96  # tokens: an entry that adds no more than this to a newer one is not worth its memory
@@ -19,13 +21,18 @@ _CHEAP_TAIL = 96  # tokens: an entry that adds no more than this to a newer one 
 
 @dataclass(eq=False)
 class KVCache:
+    """With a `parent`, the first `offset` tokens are read from that cache, and `layers` hold the rest."""
+
     tokens: list[int]  # those whose keys and values are held; the slots after them hold leftovers
     layers: list[Layer]
+    parent: "KVCache | None" = None
+    offset: int = 0
 
     @classmethod
     def empty(cls, config: ModelConfig, length: int) -> "KVCache":
         shape = (config.num_kv_heads, capacity_for(length), config.head_size)
-        return cls([], [_zeros(shape, config.attention_dtype) for _ in range(config.num_layers)])
+        bits = f"uint{8 * jnp.dtype(config.attention_dtype).itemsize}"
+        return cls([], [_zeros(shape, bits) for _ in range(config.num_layers)])
 
     @property
     def capacity(self) -> int:
@@ -36,19 +43,29 @@ class KVCache:
         return 2 * len(self.layers) * self.layers[0][0].nbytes
 
     def reserve(self, length: int) -> None:
-        if length > self.capacity:
+        if length - self.offset > self.capacity:
             for index, layer in enumerate(self.layers):
-                self.layers[index] = _resize(layer, capacity_for(length))
+                self.layers[index] = _resize(layer, capacity_for(length - self.offset))
 
     def fork(self, keep: int, length: int) -> "KVCache":
         """A copy of the first `keep` tokens, with room for `length`."""
-        return KVCache(self.tokens[:keep], [_resize(layer, capacity_for(length)) for layer in self.layers])
+        offset = min(keep, self.offset)
+        layers = [_resize(layer, capacity_for(length - offset)) for layer in self.layers]
+        return KVCache(self.tokens[:keep], layers, self.parent, offset)
+
+    def branch(self, keep: int, length: int) -> "KVCache":
+        """As `fork`, but reading those tokens from here. They stay valid, since a cache only grows."""
+        if self.parent:
+            return self.fork(keep, length)
+        keys = self.layers[0][0]
+        shape = (keys.shape[0], capacity_for(length - keep), keys.shape[2])
+        return KVCache(self.tokens[:keep], [_zeros(shape, keys.dtype.name) for _ in self.layers], self, keep)
 
 
 def capacity_for(length: int) -> int:
     """Attention reads the whole capacity, so it stays close to the length: four sizes to each doubling."""
     step = max(128, 2 ** ((length - 1).bit_length() - 3))
-    return max(256, -(-length // step) * step)
+    return -(-length // step) * step
 
 
 class PrefixStore:

@@ -7,6 +7,8 @@ Shapes: B batch, T new tokens, S attended tokens, D hidden size, V vocabulary,
 N query heads, K key/value heads, G = N / K, H head size.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -98,15 +100,25 @@ class Decoder(nnx.Module):
 
 def attend(queries: jax.Array, keys: jax.Array, values: jax.Array, visible: jax.Array) -> jax.Array:
     """queries [T, N, H], keys and values [K, S, H], visible [T, S] -> [T, N, H]"""
+    return attend_part(queries, keys, values, visible)[0]
+
+
+def attend_part(
+    queries: jax.Array, keys: jax.Array, values: jax.Array, visible: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """`attend`, and the log of the keys' total weight [T, N, 1], by which results are mixed."""
     tokens, _, head = queries.shape
     groups, length, _ = keys.shape
     # The query heads that share a key head become rows of one product: [K, G * T, H].
     rows = queries.swapaxes(0, 1).reshape(groups, -1, head)
     scores = jax.vmap(float_product)(rows, keys)
     scores = jnp.where(visible, scores.reshape(-1, tokens, length), -1e30).reshape(groups, -1, length)
-    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    mixed = jax.vmap(float_product)(weights, values.swapaxes(1, 2))
-    return (mixed / weights.sum(axis=-1, keepdims=True)).reshape(-1, tokens, head).swapaxes(0, 1)
+    peak = jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True))
+    weights = jnp.exp(scores - peak)
+    total = weights.sum(axis=-1, keepdims=True)
+    mixed = jax.vmap(partial(float_product, axis=0))(weights, values) / total
+    mixed, mass = (a.reshape(-1, tokens, a.shape[-1]).swapaxes(0, 1) for a in (mixed, peak + jnp.log(total)))
+    return mixed, mass
 
 
 def split_heads(heads: jax.Array, config: ModelConfig) -> list[jax.Array]:

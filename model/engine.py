@@ -12,9 +12,11 @@ import jax
 import numpy as np
 
 from needle.errors import ContextError
+from needle.model.buckets import MAX_ROWS, bucket, padded
 from needle.model.cache import KVCache, PrefixStore
+from needle.model.cached_attention import Span
 from needle.model.config import ModelConfig
-from needle.model.forward import MAX_ROWS, Span, bucket, hidden_states, logits_at, padded
+from needle.model.forward import hidden_states, logits_at
 from needle.model.generation import Generation, Request, Slot, Token
 from needle.model.params import Params
 from needle.model.prefix import shared_length
@@ -23,6 +25,7 @@ from needle.model.sampling import GREEDY, Choices, Sampling, choose
 BATCH_SIZE = 32
 _BATCH_CACHE_BYTES = 2**30
 _WORTH_WAITING = 32  # tokens of a shared prefix that another request is still computing
+_WORTH_BRANCHING = 192  # tokens of a shared prefix: a shorter one is quicker to copy
 _RUN_AHEAD_STEPS = 16
 
 
@@ -69,7 +72,8 @@ class Engine:
             active = [generation for generation in active if not generation.finished]
             for generation in grown:
                 if generation.finished:
-                    self.prefixes.add(generation.cache)
+                    if generation.cache.parent is None:  # a branch reads a cache that may still be written
+                        self.prefixes.add(generation.cache)
                     generation.cache = KVCache([], [])  # results that are kept must not pin its memory
                 yield generation
 
@@ -85,11 +89,22 @@ class Engine:
                 f"exceed the model's context of {self.config.max_positions}"
             )
         sources = [cache for cache in (self.prefixes.closest(prompt), *(g.cache for g in active)) if cache]
-        source = max(sources, key=lambda cache: shared_length(cache.tokens, prompt), default=None)
+
+        def saving(cache: KVCache) -> int:
+            """A few more shared tokens are worth less than sharing a parent with the other branches."""
+            shared = shared_length(cache.tokens, prompt)
+            return shared + (_WORTH_WAITING if cache.parent and shared >= _WORTH_BRANCHING else 0)
+
+        source = max(sources, key=saving, default=None)
         # The last prompt token is always fed, since its logits are needed.
         keep = min(shared_length(source.tokens, prompt), len(prompt) - 1) if source else 0
         length = min(len(prompt) + 32, keep + MAX_ROWS)
-        cache = source.fork(keep, length) if source and keep else KVCache.empty(self.config, length)
+        if not (source and keep):
+            cache = KVCache.empty(self.config, length)
+        elif active and keep >= _WORTH_BRANCHING:
+            cache = source.branch(keep, length)
+        else:
+            cache = source.fork(keep, length)
         return Generation(index, request, self.stop_ids, cache)
 
     def _step(self, active: list[Generation], sampling: Sampling) -> list[Generation]:
@@ -99,7 +114,8 @@ class Engine:
         questions: list[_Question] = []
         # Alone, a step is bound by reading the weights and a spare row is cheap. In a batch it is not.
         min_chance = min(0.75, 0.15 + 0.05 * len(active))
-        for generation in sorted(active, key=lambda g: not g.output):  # prompts take the rows left over
+        # Prompts take the rows left over.
+        for generation in sorted(active, key=lambda g: not g.output):
             unfed, room = generation.unfed(), MAX_ROWS - len(ids)
             if not room:
                 break

@@ -62,34 +62,36 @@ def store(weight: jax.Array, precision: str) -> dict[str, jax.Array]:
     return {"weight": integers, "scale": scale, "row_sum": integers.sum(axis=1, dtype=jnp.int32)}
 
 
-@jax.custom_vjp
-def float_product(rows: jax.Array, weight: jax.Array) -> jax.Array:
-    """float32 [N, in] and [out, in] -> float32 [N, out], multiplied in the weight's type."""
-    return _product(rows.astype(weight.dtype), weight, jnp.float32)
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def float_product(rows: jax.Array, weight: jax.Array, axis: int = 1) -> jax.Array:
+    """float32 [N, in] times a matrix whose `axis` is `in` -> float32 [N, out], in the matrix's type."""
+    return _product(rows.astype(weight.dtype), weight, jnp.float32, axis)
 
 
-def _forward(rows: jax.Array, weight: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    return float_product(rows, weight), (rows.astype(weight.dtype), weight)
+def _forward(rows: jax.Array, weight: jax.Array, axis: int) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    return float_product(rows, weight, axis), (rows.astype(weight.dtype), weight)
 
 
-def _backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _backward(
+    axis: int, saved: tuple[jax.Array, jax.Array], cotangent: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     # Left in float32, the cotangent would widen the weight and lose the fast kernel.
     rows, weight = saved
     cotangent = cotangent.astype(weight.dtype)
-    multiply = partial(jnp.matmul, preferred_element_type=jnp.float32)
+    left, right = (cotangent, rows) if axis else (rows, cotangent)
     # The kernel cannot read its left operand transposed, so the narrower one is copied into that form.
-    if rows.shape[1] < cotangent.shape[1]:
-        change = _pinned(multiply(_pinned(rows.T), cotangent)).T
+    if right.shape[1] < left.shape[1]:
+        change = _pinned(_product(_pinned(right.T), left, jnp.float32, 0)).T
     else:
-        change = multiply(_pinned(cotangent.T), rows)
-    return multiply(cotangent, weight), change.astype(weight.dtype)
+        change = _product(_pinned(left.T), right, jnp.float32, 0)
+    return _product(cotangent, weight, jnp.float32, 1 - axis), change.astype(weight.dtype)
 
 
 float_product.defvjp(_forward, _backward)
 
 
-def _product(rows: jax.Array, weight: jax.Array, result: jax.typing.DTypeLike) -> jax.Array:
-    return jax.lax.dot_general(rows, weight, (((1,), (1,)), ((), ())), preferred_element_type=result)
+def _product(rows: jax.Array, weight: jax.Array, result: jax.typing.DTypeLike, axis: int = 1) -> jax.Array:
+    return jax.lax.dot_general(rows, weight, (((1,), (axis,)), ((), ())), preferred_element_type=result)
 
 
 @jax.jit

@@ -70,30 +70,45 @@ def _choose(
     places: jax.Array,
     knobs: jax.Array,
 ) -> Choices:
-    rows, size = logits.shape
-    bits = (allowed[:, :, None] >> jnp.arange(32, dtype=allowed.dtype)) & 1
-    is_allowed = bits.reshape(rows, -1)[:, :size]
-    scores = jnp.where(is_allowed, logits if scores is None else scores, -jnp.inf)
+    def row(inputs: tuple[jax.Array, ...]) -> Choices:
+        return _choose_row(samples, truncates, knobs, *inputs)
+
+    rows = (logits, logits if scores is None else scores, allowed, watch, seeds, places)
+    # A CPU takes a row at a time, which then stays in its cache through every pass.
+    return jax.lax.map(row, rows) if jax.default_backend() == "cpu" else jax.vmap(row)(rows)
+
+
+def _choose_row(
+    samples: bool,
+    truncates: bool,
+    knobs: jax.Array,
+    logits: jax.Array,  # [V]
+    scores: jax.Array,
+    allowed: jax.Array,
+    watch: jax.Array,
+    seed: jax.Array,
+    place: jax.Array,
+) -> Choices:
+    size = len(logits)
+    is_allowed = ((allowed[:, None] >> jnp.arange(32, dtype=allowed.dtype)) & 1).reshape(-1)[:size]
+    scores = jnp.where(is_allowed, scores, -jnp.inf)
     if samples:
         temperature, top_k, top_p = knobs
-        scores = (scores - scores.max(axis=-1, keepdims=True)) / temperature
+        scores = (scores - scores.max()) / temperature
         if truncates:
-            scores = _keep_best(scores, lambda kept: kept.sum(axis=-1) >= top_k)
+            scores = _keep_best(scores, lambda kept: kept.sum() >= top_k)
             shares = jax.nn.softmax(scores)
-            scores = _keep_best(scores, lambda kept: (shares * kept).sum(axis=-1) >= top_p)
-        keys = jax.vmap(lambda seed, place: jax.random.fold_in(jax.random.key(seed), place))(seeds, places)
-        scores += jax.vmap(lambda key: jax.random.gumbel(key, (size,)))(keys)
+            scores = _keep_best(scores, lambda kept: (shares * kept).sum() >= top_p)
+        scores += jax.random.gumbel(jax.random.fold_in(jax.random.key(seed), place), (size,))
     # Two plain reductions, since XLA's argmax is several times slower on a CPU.
-    is_best = scores >= scores.max(axis=-1, keepdims=True)
-    token = jnp.where(is_best, jnp.arange(size, dtype=jnp.float32), size - 1).min(axis=-1).astype(jnp.int32)
+    token = jnp.where(scores >= scores.max(), jnp.arange(size, dtype=jnp.float32), size - 1).min().astype(int)
 
-    shifted = logits - logits.max(axis=-1, keepdims=True)
+    shifted = logits - logits.max()
     weights = jnp.exp(shifted)
-    total = weights.sum(axis=-1)
-    entropy = jnp.log(total) - (weights * shifted).sum(axis=-1) / total
-    masked = jnp.where(is_allowed, 0, weights).sum(axis=-1) / total
-    row = jnp.arange(rows)
-    return Choices(token, weights[row, token] / total, entropy, weights[row, watch] / total, masked)
+    total = weights.sum()
+    entropy = jnp.log(total) - (weights * shifted).sum() / total
+    masked = jnp.where(is_allowed, 0, weights).sum() / total
+    return Choices(token, weights[token] / total, entropy, weights[watch] / total, masked)
 
 
 def _keep_best(scores: jax.Array, enough: Callable[[jax.Array], jax.Array]) -> jax.Array:
@@ -102,9 +117,9 @@ def _keep_best(scores: jax.Array, enough: Callable[[jax.Array], jax.Array]) -> j
     def narrow(_: int, bounds: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         low, high = bounds
         middle = (low + high) / 2
-        fits = enough(scores >= middle[:, None])
+        fits = enough(scores >= middle)
         return jnp.where(fits, middle, low), jnp.where(fits, high, middle)
 
     # A score below -100 has no probability in float32.
-    low, _ = jax.lax.fori_loop(0, 30, narrow, (jnp.full(len(scores), -100.0), jnp.zeros(len(scores))))
-    return jnp.where(scores >= low[:, None], scores, -jnp.inf)
+    low, _ = jax.lax.fori_loop(0, 30, narrow, (jnp.float32(-100), jnp.float32(0)))
+    return jnp.where(scores >= low, scores, -jnp.inf)

@@ -111,6 +111,19 @@ def test_a_shared_prefix_is_computed_once_in_a_batch_and_kept_for_later(loaded, 
     assert reused.ids == finished(new_engine(loaded), [reused.request])[0].ids
 
 
+@pytest.mark.parametrize("run_ahead", [False, True])
+def test_branches_of_several_prefixes_decode_as_they_do_alone(loaded, run_ahead):
+    first, second = prompt(260), prompt(330, 1)
+    tails = [prompt(length, length) for length in (3, 90, 140, 1)]
+    prompts = [first + tails[0], first + tails[1], first + tails[1] + tails[2], first[:200] + tails[3]]
+    prompts += [second + tail for tail in tails] + [first + tails[2], prompt(9)]
+    requests = [Request(ids, 6 + index) for index, ids in enumerate(prompts)]
+    together = finished(new_engine(loaded, run_ahead=run_ahead), requests)
+    for generation, request in zip(together, requests, strict=True):
+        [alone] = finished(new_engine(loaded), [request])
+        np.testing.assert_allclose(generation.output, alone.output, rtol=2e-3, atol=1e-6)
+
+
 def test_memory_stays_flat_over_a_thousand_turns(loaded):
     engine = new_engine(loaded, prefixes=PrefixStore(2**20))
     sizes = []
@@ -143,8 +156,8 @@ def test_a_long_mixed_workload_stops_compiling(loaded):
         workload(2)
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
-    assert 0 < first < 160  # for some 180 prompts of up to 500 tokens
-    assert len(compiled) - first < 15
+    assert 0 < first < 180  # for some 180 prompts of up to 500 tokens
+    assert len(compiled) - first < first / 6  # rare pairs of sizes
 
 
 def test_threads_on_one_engine_answer_as_one_thread_does(loaded):

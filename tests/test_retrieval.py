@@ -231,7 +231,7 @@ def test_held_calls_stay_shown(tiny_weights, monkeypatch):
 
     turns, seen = [[gauge(7), gauge(8), gauge(9)]], []
 
-    def respond(self, conversation, max_new_tokens, tool_choice):
+    def respond(self, conversation, max_new_tokens, tool_choice, signals):
         seen.append([each["name"] for each in conversation.tools])
         calls = turns.pop() if turns else []
         kind = "call" if calls else "respond"
