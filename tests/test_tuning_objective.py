@@ -52,7 +52,7 @@ def plain_loss(method, frozen, tuned, taught, anchors):
     logs, wanted, mask = log_probabilities(params, taught)
     loss = -jnp.take_along_axis(logs, wanted[..., None], -1)[..., 0].mean(where=mask)
     (logs, _, mask), (before, _, _) = log_probabilities(params, anchors), log_probabilities(frozen, anchors)
-    divergence = (jnp.exp(before) * (before - logs)).sum(-1).mean(where=mask)
+    divergence = (jnp.exp(before) * (before - logs)).sum(-1).sum(where=mask) / 64  # few anchors
     return loss + 0.5 * divergence, (loss, divergence)
 
 

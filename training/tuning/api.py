@@ -68,7 +68,7 @@ def finetune(
     from needle.training.tuning.scratch import write_start
     from needle.training.tuning.trainer import Trainer
 
-    with ExitStack() as stack:
+    with keeping_freed_memory(), ExitStack() as stack:
         if is_leader():
             stack.enter_context(folder.writing(settings, overwrite))
             if settled.model and not (folder.path / START / "config.json").exists():
@@ -77,7 +77,7 @@ def finetune(
         journal = Journal(folder, leader=is_leader(), progress=progress, tensorboard=settled.tensorboard)
         wait_for_all("read")
         if not any(entry["event"] == "end" for entry in journal.entries):
-            with closing(journal), keeping_freed_memory():
+            with closing(journal):
                 Trainer(settled, split, start or locate(folder.path / START), selector, folder, journal).run()
         wait_for_all("finished")
     return Training(folder)

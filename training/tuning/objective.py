@@ -20,6 +20,8 @@ from needle.training.tuning.methods import Method
 from needle.training.tuning.packed_model import PackedModel
 from needle.training.tuning.packing import CHUNK, Layout, Pack, Turn, joint_layout, pack_rounds, round_up
 
+_LEAST_ANCHORED = 64  # tokens in the mean: in a step with only a few, each would otherwise swamp the gradient
+
 
 class Targets(NamedTuple):
     rows: np.ndarray  # [CHUNK]
@@ -54,7 +56,7 @@ class Objective:
             turn.targets + self._recipe.decision_weight - 1 for turn in turns if turn.reference is None
         )
         anchored = sum(turn.targets for turn in turns if turn.reference is not None)
-        scales = {False: 1 / max(taught, 1e-9), True: kl_weight / max(anchored, 1)}
+        scales = {False: 1 / max(taught, 1e-9), True: kl_weight / max(anchored, _LEAST_ANCHORED)}
         losses: dict[bool, Any] = {False: 0.0, True: 0.0}
         gradients: Params = {"vocabulary": None, "blocks": dict.fromkeys(tuned["blocks"])}
         tokens = 0
