@@ -2,38 +2,27 @@
 
 import json
 import os
-import platform
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from importlib import metadata
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from needle.errors import DataError
+from needle.training.run_folders import LOCK, sole_writer
 
 FORMAT = "needle-evaluation"
 VERSION = 1
 SETTINGS, SUMMARY, REPORT = "settings.json", "summary.json", "report.html"
 RECORDS, EPISODES = "records.jsonl", "episodes.jsonl"
 
-_LOCK, _DRAFT = ".lock", ".draft"
-_PACKAGES = ("needle-jax", "jax", "jaxlib", "flax", "llguidance", "tokenizers", "bfcl-eval")
+_DRAFT = ".draft"
 _DECISIVE = ("weights", "data", "options")
 _KEYS = {
     RECORDS: {"index", "id", "category", "tools", "turns"},
     EPISODES: {"index", "id", "success", "right_results", "stopped"},
 }
-
-
-def environment() -> dict[str, str]:
-    found = {"python": platform.python_version(), "platform": platform.platform()}
-    for package in _PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            found[package] = metadata.version(package)
-    return found
 
 
 def first_difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
@@ -81,19 +70,14 @@ class RunFolder:
         """Raises unless the path is free, an empty folder or a run."""
         if (self.path / SETTINGS).exists():
             self.settings()
-        elif self.path.is_file() or any(entry.name not in (_LOCK, _DRAFT) for entry in self.path.glob("*")):
+        elif self.path.is_file() or any(entry.name not in (LOCK, _DRAFT) for entry in self.path.glob("*")):
             raise DataError(f"{self.path} exists and is not an evaluation run: choose a new or empty folder")
 
     @contextmanager
     def writing(self, settings: dict[str, Any]) -> Iterator[None]:
         """Starts the run that `settings` describe, or takes it up again, and keeps other writers out."""
         self.refuse_foreign()
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / _LOCK).acquire(blocking=False)
-        except Timeout:
-            raise DataError(f"another process is writing to {self.path}") from None
-        with lock:
+        with sole_writer(self.path):
             stored = {"format": FORMAT, "version": VERSION, **settings}
             if (self.path / SETTINGS).exists():
                 stored = self.settings()

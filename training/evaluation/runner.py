@@ -22,10 +22,11 @@ from needle.training.data.sources import is_example_name
 from needle.training.evaluation.bfcl import is_bfcl, read_bfcl
 from needle.training.evaluation.cases import Case, read_cases, with_system
 from needle.training.evaluation.episodes import play_episodes, require_functions
-from needle.training.evaluation.folder import EPISODES, RECORDS, RunFolder, environment
+from needle.training.evaluation.folder import EPISODES, RECORDS, RunFolder
 from needle.training.evaluation.plan import Plan
 from needle.training.evaluation.result import Evaluation, finish
 from needle.training.evaluation.scoring import call_names, score_turn
+from needle.training.run_folders import environment
 
 _MAX_NEW_TOKENS, _BFCL_MAX_NEW_TOKENS = 256, 512  # BFCL asks for up to eight calls in a turn
 

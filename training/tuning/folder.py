@@ -8,18 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from needle.errors import DataError
 from needle.model.folder import model_files, replace_file
-from needle.training.evaluation.folder import environment
+from needle.training.run_folders import environment, sole_writer
 
 FORMAT = "needle-training"
 VERSION = 1
 SETTINGS, METRICS = "training.json", "metrics.jsonl"
 CHECKPOINTS, START, TENSORBOARD = "checkpoints", "start", "tensorboard"
 
-_LOCK = ".lock"
 # These may change when a run is resumed, for instance after running out of memory.
 _FREE_KEYS = ("checkpoint_every", "tensorboard", "pack_tokens", "rematerialize")
 
@@ -45,12 +42,7 @@ class TrainingFolder:
     @contextmanager
     def writing(self, settings: dict[str, Any], overwrite: bool) -> Iterator[None]:
         """Starts the run that `settings` describe, or takes it up again, and keeps other writers out."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / _LOCK).acquire(blocking=False)
-        except Timeout:
-            raise DataError(f"another process is training in {self.path}") from None
-        with lock:
+        with sole_writer(self.path):
             if (self.path / SETTINGS).exists():
                 if overwrite or not any(entry["step"] for entry in self.metrics()):  # nothing to lose
                     self._clear()

@@ -4,7 +4,7 @@ Backpropagation is written out layer by layer. So frozen layers keep nothing, re
 of what to keep, and logits exist only for one chunk of target positions at a time.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,15 +18,12 @@ from needle.training.tuning.devices import Devices
 from needle.training.tuning.losses import cross_entropy, divergence
 from needle.training.tuning.methods import Method
 from needle.training.tuning.packed_model import PackedModel
-from needle.training.tuning.packing import CHUNK, Layout, Pack, Turn, joint_layout, pack_rounds, round_up
+from needle.training.tuning.packing import TILE, Layout, Turn, joint_layout, pack_rounds, round_up
+from needle.training.tuning.targets import Targets, target_chunks
+
+Tape = list[tuple[int, Callable]]  # each tuned layer with its backward function
 
 _LEAST_ANCHORED = 64  # tokens in the mean: in a step with only a few, each would otherwise swamp the gradient
-
-
-class Targets(NamedTuple):
-    rows: np.ndarray  # [CHUNK]
-    weights: np.ndarray  # [CHUNK], 0 on padding
-    wanted: np.ndarray  # token ids [CHUNK], or reference states [CHUNK, D]
 
 
 class Outcome(NamedTuple):
@@ -51,42 +48,24 @@ class Objective:
         self._head = jax.jit(jax.value_and_grad(total, (0, 1)))
 
     def __call__(self, tuned: Params, turns: Sequence[Turn]) -> Outcome:
-        kl_weight = self._recipe.kl_weight
-        taught = sum(
-            turn.targets + self._recipe.decision_weight - 1 for turn in turns if turn.reference is None
-        )
-        anchored = sum(turn.targets for turn in turns if turn.reference is not None)
-        scales = {False: 1 / max(taught, 1e-9), True: kl_weight / max(anchored, _LEAST_ANCHORED)}
-        losses: dict[bool, Any] = {False: 0.0, True: 0.0}
+        terms = self._weights(turns)
+        totals: dict[str, Any] = dict.fromkeys(terms, 0.0)
         gradients: Params = {"vocabulary": None, "blocks": dict.fromkeys(tuned["blocks"])}
         tokens = 0
         for packs in pack_rounds(turns, self._recipe.pack_tokens, self._devices.count):
             layout = self._devices.split(joint_layout(packs))
             x, tape = self._forward(tuned, layout)
-            dx = None
-            for is_anchor, scale in scales.items():
-                for targets in self._devices.split(list(self._chunks(packs, is_anchor, scale))):
-                    rows, spread = jax.vjp(lambda x, rows=targets.rows: self._take((), (x, rows)), x)
-                    loss, (head, drows) = self._head(
-                        tuned["vocabulary"], rows, self._frozen["vocabulary"], targets
-                    )
-                    losses[is_anchor] += loss
-                    gradients["vocabulary"], dx = (
-                        _sum(gradients["vocabulary"], head),
-                        _sum(dx, *spread(drows)),
-                    )
-            while tape:
-                layer, backward = tape.pop()
-                block, dx = backward(dx)
-                gradients["blocks"][layer] = _sum(gradients["blocks"][layer], block)
-            if tuned["vocabulary"]:
-                _, backward = jax.vjp(
-                    partial(self._model.embed, layout, self._frozen["vocabulary"]), tuned["vocabulary"]
-                )
-                gradients["vocabulary"] = _sum(gradients["vocabulary"], *backward(dx))
-            jax.block_until_ready(dx)  # or every round's activations would be queued at once
+            dx: Any = None
+            for term, weights in terms.items():
+                for targets in map(self._devices.split, target_chunks(packs, weights)):
+                    loss, head, spread = self._chunk(tuned["vocabulary"], x, targets)
+                    totals[term] += loss
+                    gradients["vocabulary"], dx = _sum(gradients["vocabulary"], head), _sum(dx, spread)
+            self._backward(tuned, layout, tape, dx, gradients)
             tokens += sum(map(len, packs))
-        return Outcome(losses[False], losses[True] / (kl_weight or 1), gradients, tokens)
+        return Outcome(
+            totals["loss"], totals["divergence"] / (self._recipe.kl_weight or 1), gradients, tokens
+        )
 
     def references(self, turns: Sequence[Turn]) -> dict[Turn, np.ndarray]:
         """The starting model's last hidden states at each turn's targets: [reply, D]."""
@@ -97,48 +76,54 @@ class Objective:
                 states |= {turn: share[rows] for turn, rows in zip(pack.turns, pack.target_rows, strict=True)}
         return states
 
-    def _forward(self, tuned: Params, layout: Layout) -> tuple[jax.Array, list[tuple[int, Callable]]]:
-        """The last hidden states [T, D], and the backward function of each tuned layer."""
+    def _forward(self, tuned: Params, layout: Layout) -> tuple[jax.Array, Tape]:
+        """The last hidden states [T, D], and what the backward pass needs."""
         x = self._model.embed(layout, self._frozen["vocabulary"], tuned["vocabulary"])
-        tape: list[tuple[int, Callable]] = []
+        tape: Tape = []
+        outgrown = len(x) > self._devices.count * round_up(self._recipe.pack_tokens, TILE)  # by a long prompt
         for layer, frozen in self._frozen["blocks"].items():
             block = partial(self._model.block, layout, frozen)
             if layer not in tuned["blocks"]:
                 x = block({}, x)
-            elif self._recipe.rematerialize:
-                tape.append((layer, partial(_recomputed, block, tuned["blocks"][layer], x)))
+            elif self._recipe.rematerialize or outgrown:
+                tape.append((layer, partial(_recomputed, block, [tuned["blocks"][layer], x])))
                 x = block(tuned["blocks"][layer], x)
             else:
                 x, backward = jax.vjp(block, tuned["blocks"][layer], x)
                 tape.append((layer, backward))
         return x, tape
 
-    def _chunks(self, packs: list[Pack], is_anchor: bool, scale: float) -> Iterator[Targets]:
-        """The round's targets of one kind, each chunk with every device's share."""
-        shares = [
-            [
-                self._targets(turn, rows, scale)
-                for turn, rows in zip(pack.turns, pack.target_rows, strict=True)
-                if (turn.reference is not None) == is_anchor
-            ]
-            for pack in packs
-        ]
-        if not any(shares):
-            return
-        size = round_up(max(sum(len(each.rows) for each in share) for share in shares), CHUNK)
-        blank = jax.tree.map(lambda a: np.zeros((size, *a.shape[1:]), a.dtype), next(filter(None, shares))[0])
-        padded = [jax.tree.map(lambda *parts: np.concatenate(parts), *share, blank) for share in shares]
-        for first in range(0, size, CHUNK):
-            yield Targets(
-                *(np.concatenate([a[first : first + CHUNK] for a in f]) for f in zip(*padded, strict=True))
-            )
+    def _chunk(self, tuned: Params, x: jax.Array, targets: Targets) -> tuple[jax.Array, Params, jax.Array]:
+        """The loss of `targets`, and its gradients for the vocabulary and for x [T, D]."""
+        rows, spread = jax.vjp(lambda x: self._take((), (x, targets.rows)), x)
+        loss, (head, drows) = self._head(tuned, rows, self._frozen["vocabulary"], targets)
+        return loss, head, spread(drows)[0]
 
-    def _targets(self, turn: Turn, rows: np.ndarray, scale: float) -> Targets:
-        weights = np.full(len(rows), scale, np.float32)
-        if turn.reference is not None:
-            return Targets(rows, weights, turn.reference)
-        weights[0] *= self._recipe.decision_weight
-        return Targets(rows, weights, turn.ids[turn.start :])
+    def _backward(self, tuned: Params, layout: Layout, tape: Tape, dx: jax.Array, gradients: Params) -> None:
+        """Add to `gradients`, freeing each layer's activations once they are used."""
+        while tape:
+            layer, backward = tape.pop()
+            block, dx = backward(dx)
+            gradients["blocks"][layer] = _sum(gradients["blocks"][layer], block)
+        if tuned["vocabulary"]:
+            embed = partial(self._model.embed, layout, self._frozen["vocabulary"])
+            gradients["vocabulary"] = _sum(
+                gradients["vocabulary"], *_recomputed(embed, [tuned["vocabulary"]], dx)
+            )
+        jax.block_until_ready(dx)  # or every round's activations would be queued at once
+
+    def _weights(self, turns: Sequence[Turn]) -> dict[str, dict[Turn, np.ndarray]]:
+        """Each target's weight in the loss, for the two terms."""
+        taught = {turn: np.ones(turn.targets, np.float32) for turn in turns if turn.reference is None}
+        for weights in taught.values():
+            weights[0] = self._recipe.decision_weight
+        total = sum(weights.sum() for weights in taught.values())
+        anchors = [turn for turn in turns if turn.reference is not None]
+        pull = self._recipe.kl_weight / max(sum(turn.targets for turn in anchors), _LEAST_ANCHORED)
+        return {
+            "loss": {turn: weights / total for turn, weights in taught.items()},
+            "divergence": {turn: np.full(turn.targets, pull, np.float32) for turn in anchors},
+        }
 
 
 def _chunk_loss(
@@ -153,8 +138,8 @@ def _chunk_loss(
     return (weights * losses).sum(keepdims=True)
 
 
-def _recomputed(block: Callable, tuned: Params, x: jax.Array, cotangent: jax.Array) -> Any:
-    return jax.vjp(block, tuned, x)[1](cotangent)
+def _recomputed(function: Callable, inputs: list[Any], cotangent: jax.Array) -> Any:
+    return jax.vjp(function, *inputs)[1](cotangent)
 
 
 def _sum(total: Any, part: Any) -> Any:

@@ -3,7 +3,7 @@
 Turns are sorted, and each adds only the tokens after those that it shares with the one before. A token's
 descendants are then the run of rows up to `ends`, and row i may attend to row j when j <= i < ends[j].
 
-Shapes: T rows, cut into tiles of TILE; P the most ancestors of a tile; R targets, cut into chunks of CHUNK.
+Shapes: T rows, cut into tiles of TILE; P the most ancestors of a tile.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 TILE = 128
-CHUNK = 128
 
 
 @dataclass(frozen=True, eq=False)
