@@ -33,7 +33,7 @@ PEFT_MICRO_BATCH = 2
 def needle_step(model):
     config, frozen = model.engine.config, model.engine.params
     method, devices, optimizer = method_for(RECIPE, config), Devices(jax.devices()), Optimizer(RECIPE, 100)
-    objective = Objective(method, frozen, RECIPE, devices)
+    objective = Objective(method, frozen, RECIPE, devices, opening=0)
     state = devices.replicate(optimizer.start(method.start(frozen, 0)))
 
     def step(turns):

@@ -67,7 +67,7 @@ def test_packed_loss_and_gradients_equal_the_unpacked(tiny_weights, options):
     method, devices = method_for(recipe, config), Devices(jax.devices()[:1])
     rng = np.random.default_rng(1)
     tuned = jax.tree.map(lambda a: a + rng.normal(0, 0.02, a.shape).astype(a.dtype), method.start(frozen, 0))
-    objective = Objective(method, frozen, recipe, devices)
+    objective = Objective(method, frozen, recipe, devices, opening=0)
     turns = sample_turns()
     taught, anchors = turns[:2] + turns[4:], turns[2:4]
     states = objective.references(anchors)
@@ -81,6 +81,21 @@ def test_packed_loss_and_gradients_equal_the_unpacked(tiny_weights, options):
         lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5, rtol=1e-3), packed.gradients, gradients
     )
     assert packed.tokens < sum(len(turn.ids) for turn in turns) * 0.7
+
+
+def test_the_choice_to_call_has_its_own_weights(tiny_weights):
+    config, frozen = load_params(locate(tiny_weights), dtype="float32")
+    recipe = load_recipe(None, {"call_weight": 3, "no_call_weight": 5})
+    method, devices = method_for(recipe, config), Devices(jax.devices()[:1])
+    turns = [Turn(np.array(ids, np.int32), 2) for ids in ([4, 5, 9, 6], [5, 4, 7, 6])]
+
+    objective = Objective(method, frozen, recipe, devices, opening=9)
+    loss = objective(devices.replicate(method.start(frozen, 0)), turns).loss
+
+    call, words = jax.nn.log_softmax(bind(Decoder, config, frozen)(np.stack([turn.ids for turn in turns])))
+    tokens = call[1, 9] + call[2, 6] + words[1, 7] + words[2, 6]
+    choices = 3 * call[1, 9] + 5 * np.log1p(-np.exp(words[1, 9]))
+    assert float(loss) == pytest.approx(-(tokens + choices) / (4 + 3 + 5), rel=1e-3)
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)

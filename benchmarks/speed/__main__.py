@@ -36,7 +36,7 @@ TURNS = {
     ),
     "prose": ("free text", lambda: workloads.prose()[:1], workloads.prose, 64),
 }
-PARTS = (*TURNS, "batch", "scaling", "start")
+PARTS = (*TURNS, "batch", "scaling", "start", "memory")
 
 FIRST_ANSWER = """
 import needle
@@ -75,8 +75,11 @@ def main():
             time_long_prompts(name, worker)
     for worker in workers.values():
         worker.close()
-    for name in ours if "start" in parts else ():
-        time_start(name)
+    for name in ours:
+        if "start" in parts:
+            time_start(name)
+        if "memory" in parts:
+            measure_memory(name)
 
 
 def compare_turns(workers, title, warm_up, requests, limit):
@@ -112,7 +115,7 @@ def compare_turns(workers, title, warm_up, requests, limit):
 def time_batch(name, worker):
     queries = workloads.many_queries(564)
     worker.call("rates", workloads.KNOWN_TOOLS, queries[500:], 4)
-    single, batched = worker.call("rates", workloads.KNOWN_TOOLS, queries[:500], 50)
+    single, batched = worker.call("rates", workloads.KNOWN_TOOLS, queries[:500], 25)
     print(
         f"\n{name}, 500 queries: {batched:.2f} a second batched, {single:.2f} one at a time "
         f"({batched / single:.2f}x); peak {worker.peak_gigabytes():.2f} GB",
@@ -139,6 +142,17 @@ def time_start(name):
         subprocess.run([sys.executable, "-c", code], check=True)
         times.append(time.perf_counter() - started)
     print(f"{name}, a new process through one run() to its exit: {median(times[1:]):.2f} s")
+
+
+def measure_memory(name):
+    for state in "compiling what is not cached", "all cached":
+        worker = Worker(name)
+        for conversation in workloads.known_tools() + workloads.answers():
+            worker.call("turn", conversation, None, 128)
+        print(
+            f"{name}, peak memory of a new process with five tools, {state}: {worker.peak_gigabytes():.2f} GB"
+        )
+        worker.close()
 
 
 if __name__ == "__main__":

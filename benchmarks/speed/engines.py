@@ -39,17 +39,26 @@ class NeedleEngine:
         return Timing(seconds, calls or response["text"], response["decode_tps"])
 
     def rates(self, tools, queries, singles):
-        """Queries a second: the first `singles` one at a time, then all of them as a batch."""
+        """Queries a second: one at a time, `singles` before and after the batch, and all as a batch."""
         from needle import Needle
 
         agent = Needle(tools, weights=GRANITE, quantize=self._quantize)
-        started = time.perf_counter()
-        for query in queries[:singles]:
-            agent.reset()
-            agent.complete(query)
-        middle = time.perf_counter()
-        agent.complete_batch(queries)
-        return singles / (middle - started), len(queries) / (time.perf_counter() - middle)
+
+        def one_at_a_time(part):
+            for query in part:
+                agent.reset()
+                agent.complete(query)
+
+        seconds = []
+        for work, part in (
+            (one_at_a_time, queries[:singles]),
+            (agent.complete_batch, queries),
+            (one_at_a_time, queries[-singles:]),
+        ):
+            started = time.perf_counter()
+            work(part)
+            seconds.append(time.perf_counter() - started)
+        return 2 * singles / (seconds[0] + seconds[2]), len(queries) / seconds[1]
 
 
 class _Peer:

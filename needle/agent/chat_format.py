@@ -32,6 +32,7 @@ class ChatFormat:
         self.tokenizer = load_tokenizer(folder)
         self._template = ChatTemplate(folder, self.tokenizer.named_tokens)
         self.thinks = THINK_OPEN in self._template.source and THINK_OPEN in self.tokenizer.control_tokens
+        self.opening = self.tokenizer.encode(OPEN, continuation=True)[0]  # a call's first token
         self._has_tools = self._template_has_tools()
 
     def prompt_ids(self, conversation: Conversation) -> list[int]:

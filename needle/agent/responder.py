@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from needle.agent.calibration import calibrated
 from needle.agent.call_draft import CallDrafter
-from needle.agent.call_syntax import OPEN
 from needle.agent.conversation import Conversation
 from needle.agent.fetch import LoadedModel, shared_model, weights_identity
 from needle.agent.matcher import TurnConstraint
@@ -125,10 +124,8 @@ class Responder:
         constraint = None
         if self._constrained or tool_choice != "auto":
             constraint = self.model.grammars.start(conversation.tools, tool_choice)
-        opening = tokenizer.encode(OPEN, continuation=True)[0]
-        return Request(
-            prompt, max_new_tokens, 0, constraint, CallDrafter(tokenizer, prompt, conversation), opening
-        )
+        drafter = CallDrafter(tokenizer, prompt, conversation)
+        return Request(prompt, max_new_tokens, 0, constraint, drafter, self.model.format.opening)
 
     def _response(self, generation: "Generation", conversation: Conversation) -> Response:
         constraint = generation.request.constraint

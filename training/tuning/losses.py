@@ -5,6 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+_MARGIN = 1e-4  # a probability of 1, as rounding gives, would make the loss of its complement infinite
+
 
 @jax.custom_vjp
 def cross_entropy(logits: jax.Array, wanted: Any) -> jax.Array:
@@ -24,6 +26,12 @@ def _cross_entropy_gradient(saved: Any, weights: jax.Array) -> tuple[jax.Array, 
 
 
 cross_entropy.defvjp(_cross_entropy, _cross_entropy_gradient)
+
+
+def decision(logits: jax.Array, wanted: jax.Array, opening: int) -> jax.Array:
+    """Cross-entropy of the choice between the token `opening` and any other, whichever word that is."""
+    surprise = cross_entropy(logits, jnp.full_like(wanted, opening))
+    return jnp.where(wanted == opening, surprise, -jnp.log(-jnp.expm1(-surprise - _MARGIN)))
 
 
 def divergence(logits: jax.Array, reference: jax.Array) -> jax.Array:

@@ -15,7 +15,7 @@ import numpy as np
 from needle.model.params import Params
 from needle.training.recipe import Recipe
 from needle.training.tuning.devices import Devices
-from needle.training.tuning.losses import cross_entropy, divergence
+from needle.training.tuning.losses import cross_entropy, decision, divergence
 from needle.training.tuning.methods import Method
 from needle.training.tuning.packed_model import PackedModel
 from needle.training.tuning.packing import TILE, Layout, Turn, joint_layout, pack_rounds, round_up
@@ -34,13 +34,15 @@ class Outcome(NamedTuple):
 
 
 class Objective:
-    def __init__(self, method: Method, frozen: Params, recipe: Recipe, devices: Devices):
+    def __init__(self, method: Method, frozen: Params, recipe: Recipe, devices: Devices, opening: int):
+        """`opening` is the token that starts a call."""
+        self._opening = opening
         self._frozen = devices.replicate(frozen)
         self._recipe = recipe
         self._devices = devices
         self._model = PackedModel(method, devices)
         self._take = jax.jit(devices.each(lambda _, inputs: inputs[0][inputs[1]]))
-        loss = devices.each(partial(_chunk_loss, method))
+        loss = devices.each(partial(_chunk_loss, method, opening))
 
         def total(tuned: Params, x: jax.Array, frozen: Params, targets: Targets) -> jax.Array:
             return loss((frozen, tuned), (x, targets)).sum()
@@ -113,29 +115,38 @@ class Objective:
         jax.block_until_ready(dx)  # or every round's activations would be queued at once
 
     def _weights(self, turns: Sequence[Turn]) -> dict[str, dict[Turn, np.ndarray]]:
-        """Each target's weight in the loss, for the two terms."""
-        taught = {turn: np.ones(turn.targets, np.float32) for turn in turns if turn.reference is None}
-        for weights in taught.values():
-            weights[0] = self._recipe.decision_weight
+        """Each target's weights, for the two terms."""
+        taught = {turn: self._reply_weights(turn) for turn in turns if turn.reference is None}
         total = sum(weights.sum() for weights in taught.values())
         anchors = [turn for turn in turns if turn.reference is not None]
         pull = self._recipe.kl_weight / max(sum(turn.targets for turn in anchors), _LEAST_ANCHORED)
         return {
             "loss": {turn: weights / total for turn, weights in taught.items()},
-            "divergence": {turn: np.full(turn.targets, pull, np.float32) for turn in anchors},
+            "divergence": {turn: np.full((turn.targets, 1), pull, np.float32) for turn in anchors},
         }
+
+    def _reply_weights(self, turn: Turn) -> np.ndarray:
+        """[reply, 1] for the tokens, and a second column if the choice to call has a loss of its own."""
+        recipe, tokens = self._recipe, np.ones((turn.targets, 1), np.float32)
+        if not (recipe.call_weight or recipe.no_call_weight):
+            return tokens
+        choice = np.zeros_like(tokens)
+        choice[0] = recipe.call_weight if turn.ids[turn.start] == self._opening else recipe.no_call_weight
+        return np.hstack([tokens, choice])
 
 
 def _chunk_loss(
-    method: Method, params: tuple[Params, Params], inputs: tuple[jax.Array, Targets]
+    method: Method, opening: int, params: tuple[Params, Params], inputs: tuple[jax.Array, Targets]
 ) -> jax.Array:
     x, (_, weights, wanted) = inputs
     logits = method.vocabulary(*params).logits(x)
-    if wanted.ndim == 1:
-        losses = cross_entropy(logits, wanted)
+    if wanted.ndim == 2:
+        losses = [divergence(logits, method.vocabulary(params[0], {}).logits(jnp.asarray(wanted)))]
+    elif weights.shape[1] == 2:
+        losses = [cross_entropy(logits, wanted), decision(logits, jnp.asarray(wanted), opening)]
     else:
-        losses = divergence(logits, method.vocabulary(params[0], {}).logits(jnp.asarray(wanted)))
-    return (weights * losses).sum(keepdims=True)
+        losses = [cross_entropy(logits, wanted)]
+    return (weights * jnp.stack(losses, axis=1)).sum()[None]
 
 
 def _recomputed(function: Callable, inputs: list[Any], cotangent: jax.Array) -> Any:

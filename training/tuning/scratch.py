@@ -77,8 +77,9 @@ def _train_tokenizer(examples: list[Example], size: int) -> bytes:
             vocab_size=size,
             hard_vocab_limit=False,  # a small data set may not have that many pieces
             byte_fallback=True,
+            character_coverage=1.0,
             split_digits=True,  # so that a number is copied a digit at a time, whatever it is
-            split_by_unicode_script=False,  # JSON's punctuation joins its keys, which halves a catalogue
+            split_by_unicode_script=False,  # JSON's punctuation joins its keys, which shortens a catalogue
             normalization_rule_name="identity",
             add_dummy_prefix=False,
             remove_extra_whitespaces=False,

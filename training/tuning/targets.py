@@ -13,7 +13,7 @@ CHUNK = 128
 
 class Targets(NamedTuple):
     rows: np.ndarray  # [R]
-    weights: np.ndarray  # [R], 0 on padding
+    weights: np.ndarray  # [R, terms], 0 on padding
     wanted: np.ndarray  # token ids [R], or reference states [R, D]
 
 
