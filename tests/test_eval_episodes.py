@@ -1,9 +1,10 @@
 """Whole episodes, through the agent's own loop."""
 
 import pytest
-from eval_support import ScriptedModel, call, response, run
+from eval_support import TOOLS, ScriptedModel, call, response, run
 
 import needle
+from needle.agent.tools import build_schema
 from needle.errors import DataError
 from needle.training.evaluation import compare, evaluate, load_evaluation
 
@@ -67,7 +68,37 @@ def test_a_finished_episode_is_not_played_again(play, tmp_path):
     assert compare(first, play(CHAIN, [])).summary["episodes"]["difference"]["value"] == -1
 
 
-def test_episodes_need_functions(play):
+def recorded(*steps):
+    """A row that makes each call in turn, and gets the given text back."""
+    messages = [{"role": "user", "content": "Go."}]
+    for made, text in steps:
+        messages += [
+            {"role": "assistant", "tool_calls": [{"type": "function", "function": made}]},
+            {"role": "tool", "content": text},
+        ]
+    return {"messages": [*messages, {"role": "assistant", "content": "Done."}]}
+
+
+@pytest.mark.parametrize(
+    ("row", "calls", "results", "success"),
+    [
+        (recorded((FIRST, "80"), (SECOND, "ten")), [FIRST, SECOND], [80, "ten"], True),
+        (recorded((FIRST, "80")), [SECOND], [{"error": "no result for these arguments"}], False),
+        (recorded((FIRST, '{"error": "busy"}'), (FIRST, "8")), [FIRST, FIRST], [{"error": "busy"}, 8], True),
+        (
+            {"query": "Go.", "answers": [FIRST, SECOND]},
+            [FIRST, FIRST],
+            [{"status": "ok", "id": 1}] * 2,
+            False,
+        ),
+    ],
+)
+def test_with_schemas_alone_the_row_is_replayed(play, row, calls, results, success):
+    [episode] = play(row, calls, tools=[build_schema(tool) for tool in TOOLS]).episodes
+    assert (episode["results"], episode["success"]) == (results, success)
+
+
+def test_functions_must_cover_every_tool(play):
     with pytest.raises(DataError, match="no function 'ping'"):
         play({"query": "Ping.", "tools": [{"name": "ping", "parameters": {}}], "answers": []}, [])
 

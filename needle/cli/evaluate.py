@@ -21,7 +21,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     run.add_argument("--limit", type=positive_int, metavar="N", help="score a seeded sample of N rows")
     run.add_argument("--seed", type=int, default=0, help="the sample's seed (default: 0)")
     run.add_argument("--shard", metavar="I/N", help="score part I of N, counted from 1")
-    run.add_argument("--episodes", action="store_true", help="also score whole runs; this executes --tools")
+    run.add_argument("--episodes", action="store_true", help="also score whole runs; executes a tools.py")
     run.add_argument("--no-progress", dest="progress", action="store_false", help="hide the progress bar")
     add_model_options(run)
     add_selection_options(run)

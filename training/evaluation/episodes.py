@@ -1,6 +1,5 @@
-"""Whole episodes: each row goes through `Needle.run`, and its tools are really executed."""
+"""Whole episodes: each row goes through `Needle.run`. Its tools are executed, or else replayed."""
 
-import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ from needle.agent.invoke import invoke
 from needle.agent.results import jsonable
 from needle.errors import DataError
 from needle.training.evaluation.cases import Case
+from needle.training.evaluation.replay import decoded, recorded_calls, replaying_functions
 from needle.training.evaluation.scoring import same_json
 
 _MAX_STEPS = 8
@@ -31,18 +31,20 @@ def require_functions(cases: Iterable[Case], catalogue: Catalogue) -> Iterator[C
 def play_episodes(
     cases: Iterable[tuple[int, Case]], catalogue: Catalogue, model: dict[str, Any], max_new_tokens: int
 ) -> Iterator[dict[str, Any]]:
+    replaying = not catalogue.functions
     agent, setup = None, None
     for index, case in cases:
         conversation = case.conversation
-        if agent is None or setup != (conversation.tools, conversation.system):
-            functions = {schema["name"]: catalogue.functions[schema["name"]] for schema in conversation.tools}
+        if agent is None or replaying or setup != (conversation.tools, conversation.system):
+            offered = replaying_functions(conversation) if replaying else catalogue.functions
+            functions = {schema["name"]: offered[schema["name"]] for schema in conversation.tools}
             tools = Catalogue(conversation.tools, functions)
             pinned = [name for name in model["pinned_tools"] if name in functions]
             options: dict[str, Any] = model | {"pinned_tools": pinned}
             agent = needle.Needle(tools, conversation.system, **options)
             setup = conversation.tools, conversation.system
         agent.reset()
-        expected = _expected_results(case, tools)
+        expected = _expected_results(case, None if replaying else tools)
         queries = [message.content for message in conversation.messages if message.role == "user"]
         runs = [agent.run(query, _MAX_STEPS + len(expected), max_new_tokens) for query in queries]
         record = {"index": index, "id": case.id, "category": case.category, "queries": queries}
@@ -73,7 +75,9 @@ def _score_episode(expected: list[Any], runs: list[dict[str, Any]]) -> dict[str,
     }
 
 
-def _expected_results(case: Case, tools: Catalogue) -> list[Any]:
+def _expected_results(case: Case, tools: Catalogue | None) -> list[Any]:
+    if tools is None:
+        return [result for _, result in recorded_calls(case.conversation)]
     if case.results is not None:
         return case.results
     return list(_results_of(case.conversation, tools))
@@ -84,7 +88,7 @@ def _results_of(conversation: Conversation, tools: Catalogue) -> Iterator[Any]:
     messages = conversation.messages
     for message, following in zip(messages, (*messages[1:], None), strict=True):
         if message.role == "tool":
-            yield _decoded(message.content)
+            yield decoded(message.content)
         elif message.calls and (following is None or following.role != "tool"):
             yield from (_execute(call, tools) for call in message.calls)
 
@@ -96,13 +100,6 @@ def _execute(call: Call, tools: Catalogue) -> Any:
         return {"error": str(error) or type(error).__name__}
 
 
-def _decoded(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
-
-
 def _same_result(expected: Any, result: Any) -> bool:
     """A tool message cannot tell the string "7" from the number, so a string may match as its JSON."""
-    return same_json(expected, result) or (isinstance(result, str) and same_json(expected, _decoded(result)))
+    return same_json(expected, result) or (isinstance(result, str) and same_json(expected, decoded(result)))

@@ -54,7 +54,8 @@ def evaluate(
 
     `tools` and `system` serve the rows that have none. The run is kept in the folder `out`, and the same
     call resumes it. `limit` takes a sample drawn with `seed`, and `shard="i/n"` one of n parts, from 1.
-    `episodes` also plays each row through `Needle.run`, which executes the functions in `tools`.
+    `episodes` also plays each row through `Needle.run`, which executes the functions in `tools`;
+    without any, the row's own results are replayed.
     `max_new_tokens` is 256 by default, and 512 for BFCL. `max_tools`, `pinned_tools` and
     `tool_index_path` are as for `Needle`.
     """
@@ -74,7 +75,7 @@ def evaluate(
         tools = EXAMPLE_TOOLS
     catalogue = build_catalogue(catalogue_from(tools))
     cases = read_bfcl(data) if bfcl else read_cases(data, None if tools is None else catalogue)
-    if episodes:
+    if episodes and catalogue.functions:
         cases = require_functions(cases, catalogue)
 
     with tempfile.TemporaryFile() as spool:
