@@ -45,7 +45,9 @@ class Trainer:
         config, self._frozen = self._model.engine.config, self._model.engine.params
         self._method = method_for(recipe, config)
         self._devices = Devices(jax.devices())
-        self._objective = Objective(self._method, self._frozen, recipe, self._devices, self._model.format.opening)
+        self._objective = Objective(
+            self._method, self._frozen, recipe, self._devices, self._model.format.opening
+        )
         renderer = Renderer(self._model.format, min(recipe.max_length, config.max_positions), selector)
         self._course = Course(split.train, renderer, recipe)
         self._optimizer = Optimizer(recipe, self._course.steps)
