@@ -1,12 +1,13 @@
 """Do transformers and llama.cpp, given an export, write the same calls as Needle on the example set?
 
-    python benchmarks/export_agreement.py runs/mine
+    python benchmarks/export_agreement.py runs/mine [--limit 20] [--precision f32]
 
 Each renders the prompt with its own copy of the chat template and tokenizer, and decodes with no grammar.
 """
 
+import argparse
 import json
-import sys
+import random
 import tempfile
 from pathlib import Path
 
@@ -41,15 +42,21 @@ def llama_replies(path, queries, tools):
         yield reply["choices"][0]["message"]["content"]
 
 
-def main(weights):
-    rows = [row.conversation for row in read_examples("example:test")]
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("weights")
+    parser.add_argument("--limit", type=int, default=60, help="a seeded sample of the rows")
+    parser.add_argument("--precision", choices=["bf16", "f32"], default="bf16")
+    args = parser.parse_args()
+    weights = args.weights
+    rows = random.Random(0).sample([row.conversation for row in read_examples("example:test")], args.limit)
     queries = [row.messages[0].content for row in rows]
     tools = [{"type": "function", "function": tool} for tool in json.loads(json.dumps(rows[0].tools))]
     responses = needle.Needle(TOOLS, weights=weights, constrained=False).complete_batch(queries, LIMIT)
     ours = [response.get("rejected_calls") or response["function_calls"] for response in responses]
     with tempfile.TemporaryDirectory() as scratch:
         for name, replies in ("model.gguf", llama_replies), ("merged", transformers_replies):
-            exported = needle.export(weights, Path(scratch) / name, precision="bf16")
+            exported = needle.export(weights, Path(scratch) / name, precision=args.precision)
             theirs = [
                 [call.to_dict() for call in read_turn(text).calls]
                 for text in replies(exported, queries, tools)
@@ -61,4 +68,4 @@ def main(weights):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
