@@ -95,7 +95,7 @@ def test_the_choice_to_call_has_its_own_weights(tiny_weights):
     call, words = jax.nn.log_softmax(bind(Decoder, config, frozen)(np.stack([turn.ids for turn in turns])))
     tokens = call[1, 9] + call[2, 6] + words[1, 7] + words[2, 6]
     choices = 3 * call[1, 9] + 5 * np.log1p(-np.exp(words[1, 9]))
-    assert float(loss) == pytest.approx(-(tokens + choices) / (4 + 3 + 5), rel=1e-3)
+    assert float(loss) == pytest.approx(-float(tokens + choices) / (4 + 3 + 5), rel=1e-3)
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)

@@ -1,4 +1,4 @@
-"""The packaged corpus, `corpus:train` and `corpus:held_out`. docs/model-card.md describes it.
+"""The packaged corpus, `corpus:train` and `corpus:held_out`. docs/data.md describes it.
 
 A file is one catalogue. Its first line has the tools, and each later one is a category and then turns: the
 user's words, the assistant's words or its calls `[{name: arguments}]`, and after calls a list of results.
