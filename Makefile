@@ -1,6 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Most of what is installed is never imported, so bytecode is written on first use.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint
 
@@ -17,11 +20,11 @@ lint: $(VENV)/.developing
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -e .
+	$(INSTALL) -e .
 	touch $@
 
 # bfcl-eval is wanted for its data and its checker, which need none of its many dependencies.
 $(VENV)/.developing: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet -e ".[test,lint]"
-	$(BIN)/python -m pip install --quiet --no-deps bfcl-eval
+	$(INSTALL) -e ".[test,lint]"
+	$(INSTALL) --no-deps bfcl-eval
 	touch $@

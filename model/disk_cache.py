@@ -21,7 +21,7 @@ from needle.model.params import Params, shapes
 LAYOUT_VERSION = 1  # raise it when parameters, or how they are converted, change
 MIN_BYTES = 2**26  # smaller models load at once anyway
 KEPT_MODELS = 4
-_MAX_PROGRAM_BYTES = 2**28
+MAX_PROGRAM_BYTES = 2**28
 _ALIGNMENT = 64  # JAX on CPU copies an array that is not aligned
 
 
@@ -36,10 +36,20 @@ def keep_compilations() -> None:
     folder = cache_folder() / "compiled"
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
+        _drop_oldest_programs(folder)
     if os.access(folder, os.W_OK):
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", _MAX_PROGRAM_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+
+
+def _drop_oldest_programs(folder: Path) -> None:
+    # Once a process. JAX's own size limit reads every entry at each write, which soon outlasts compiling.
+    programs = [(path, path.stat()) for path in folder.iterdir()]
+    kept = 0
+    for path, status in sorted(programs, key=lambda program: -program[1].st_mtime):
+        kept += status.st_size
+        if kept > MAX_PROGRAM_BYTES:
+            path.unlink(missing_ok=True)
 
 
 def cached_params(stamp: str, config: ModelConfig, read: Callable[[], Params]) -> Params:

@@ -1,6 +1,7 @@
 """Logits against transformers, and what the loader refuses."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -109,3 +110,12 @@ def test_converted_weights_are_cached_until_their_source_changes(tmp_path, monke
     tensors = load_file(folder / "model.safetensors")
     save_file(tensors | {"lm_head.weight": -tensors["lm_head.weight"]}, folder / "model.safetensors")
     np.testing.assert_allclose(logits(), -first, atol=1e-4)
+
+
+def test_the_oldest_compiled_programs_make_room(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk_cache, "MAX_PROGRAM_BYTES", 25)
+    for age, name in enumerate(["new", "older", "oldest"]):
+        (tmp_path / name).write_bytes(bytes(10))
+        os.utime(tmp_path / name, (0, 1000 - age))
+    disk_cache._drop_oldest_programs(tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"new", "older"}
