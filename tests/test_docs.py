@@ -18,7 +18,8 @@ from needle.training.recipe import load_recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-ON_REAL_WEIGHTS = ("api.md", "generation.md")
+ON_REAL_WEIGHTS = ("generation.md", "1-tools-and-the-loop.ipynb", "2-inside-generation.ipynb")
+SECOND_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NEEDS_A_PEER = ("--endpoint", "--coordinator", "@path/to", "needle fetch")
 
 
@@ -65,9 +66,14 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, small, tiny_weights):
 
 @pytest.mark.weights
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_runs_at_a_reduced_size(path, tmp_path):
+def test_a_notebook_runs_at_a_reduced_size(path, tmp_path, tiny_weights):
     notebook = nbformat.read(path, as_version=4)
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
+    if path.name not in ON_REAL_WEIGHTS:
+        for cell in notebook.cells:
+            cell.source = cell.source.replace(SECOND_MODEL, str(tiny_weights))
+        use_tiny = f"from needle.model import hub; hub.DEFAULT_WEIGHTS = {str(tiny_weights)!r}"
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(use_tiny))
     client = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}})
     client.execute(env=os.environ | {"QUICK": "1"})
     assert any(cell.get("outputs") for cell in notebook.cells)
