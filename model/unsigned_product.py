@@ -1,21 +1,23 @@
 """uint8 rows times int8 weights: the one integer product for which x86 has an instruction (VNNI).
 
-XLA has a kernel for it, twice as quick as int8 times int8. `lax.dot_general` cannot reach that kernel, since
-it widens operands of different types, so this primitive emits the same operation with the types kept.
+With that instruction, XLA's kernel for it is twice as quick as int8 times int8; without, up to nine times
+slower. `lax.dot_general` cannot reach the kernel, since it widens operands of different types, so this
+primitive emits the same operation with the types kept.
 """
 
-import platform
 from functools import cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 _MIN_SIDE = 256  # XLA keeps smaller products from its kernel library, and has no other for mixed types
+_WITH_VNNI = {"AVX512_CLX", "AVX512_ICL"}  # NumPy's names for groups of CPU features
 
 
 def _shape(rows: Any, weight: Any) -> Any:
@@ -40,13 +42,17 @@ def unsigned_product(rows: jax.Array, weight: jax.Array) -> jax.Array:
 
 
 def is_quicker(weight: jax.Array) -> bool:
-    return min(weight.shape) >= _MIN_SIDE and _has_kernel()
+    return min(weight.shape) >= _MIN_SIDE and _has_instruction() and has_kernel()
 
 
 @cache
-def _has_kernel() -> bool:
-    if jax.default_backend() != "cpu" or platform.machine().lower() not in ("x86_64", "amd64"):
-        return False
+def _has_instruction() -> bool:
+    found = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
+    return jax.default_backend() == "cpu" and not _WITH_VNNI.isdisjoint(found)
+
+
+@cache
+def has_kernel() -> bool:
     rows = jax.ShapeDtypeStruct((2, _MIN_SIDE), jnp.uint8)
     try:
         unsigned_product.lower(rows, jax.ShapeDtypeStruct((_MIN_SIDE, _MIN_SIDE), jnp.int8)).compile()

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from flax import nnx
 from reference_models import FAMILIES, reference_logits, write_reference
 from safetensors.numpy import load_file, save_file
 from tiny_models import write_model
 
 import needle.model
 from needle.errors import WeightsError
-from needle.model import disk_cache
+from needle.model import disk_cache, linear, unsigned_product
 from needle.model.hub import GRANITE, locate
 
 
@@ -50,6 +51,17 @@ def test_lower_precisions_stay_close(tiny_weights, options, error):
     exact = needle.model.load(tiny_weights, dtype="float32")[0](ids)
     rounded = needle.model.load(tiny_weights, **options)[0](ids)
     assert 0 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < error
+
+
+def test_the_unsigned_kernel_gives_the_signed_product(monkeypatch):
+    if not unsigned_product.has_kernel():
+        pytest.skip("XLA has no kernel for it on this processor")
+    layer = linear.Linear(256, 256, "int8", rngs=nnx.Rngs(0))
+    x = np.random.default_rng(0).normal(size=(3, 256)).astype(np.float32)
+    monkeypatch.setattr(linear, "is_quicker", lambda weight: False)
+    signed = layer(x)
+    monkeypatch.setattr(linear, "is_quicker", lambda weight: True)
+    assert np.array_equal(layer(x), signed)
 
 
 @pytest.mark.parametrize(
