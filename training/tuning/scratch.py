@@ -49,14 +49,16 @@ def write_start(folder: Path, shape: Shape, examples: list[Example], seed: int) 
     }
     replace_file(folder / "tokenizer_config.json", json.dumps(tokenizer_settings, indent=1).encode())
     settings = {
-        "architectures": ["LlamaForCausalLM"],
-        "model_type": "llama",
+        # Qwen3 normalises queries and keys, so that attention learns to copy values much sooner.
+        "architectures": ["Qwen3ForCausalLM"],
+        "model_type": "qwen3",
         "vocab_size": tokenizer.vocab_size(),
         "hidden_size": shape.hidden_size,
         "intermediate_size": shape.mlp_size,
         "num_hidden_layers": shape.num_layers,
         "num_attention_heads": shape.num_heads,
         "num_key_value_heads": shape.num_kv_heads,
+        "head_dim": shape.hidden_size // shape.num_heads,
         "max_position_embeddings": shape.max_positions,
         "tie_word_embeddings": True,
         "bos_token_id": None,
