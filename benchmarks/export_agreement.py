@@ -13,6 +13,7 @@ from pathlib import Path
 
 import transformers
 from llama_cpp import Llama
+from transformers.utils.chat_template_utils import render_jinja_template
 
 import needle
 from needle.agent.call_syntax import read_turn
@@ -36,10 +37,15 @@ def transformers_replies(folder, queries, tools):
 
 def llama_replies(path, queries, tools):
     model = Llama(str(path), n_ctx=2048, n_threads=2, verbose=False)
+    template = model.metadata["tokenizer.chat_template"]
     for query in queries:
         messages = [{"role": "user", "content": query}]
-        reply = model.create_chat_completion(messages, tools=tools, temperature=0, max_tokens=LIMIT)
-        yield reply["choices"][0]["message"]["content"]
+        # Not create_chat_completion: its `tojson` makes Granite's template HTML-escape the prompt.
+        prompts, _ = render_jinja_template(
+            [messages], tools, chat_template=template, add_generation_prompt=True
+        )
+        ids = model.tokenize(prompts[0].encode(), add_bos=False, special=True)
+        yield model.create_completion(ids, temperature=0, max_tokens=LIMIT)["choices"][0]["text"]
 
 
 def main():
