@@ -14,6 +14,12 @@ from tuning_support import adapter_tensors, lamp_rows, write_rows
 import needle
 
 STEPS = 30
+# A test run that was started in the background hands down an ignored SIGINT.
+NEEDLE = """
+import runpy, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+runpy.run_module("needle", run_name="__main__")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +33,7 @@ def launch(tiny_weights, tmp_path_factory):
     started = []
 
     def launch(out, *more, devices=1):
-        command = [sys.executable, "-m", "needle", "finetune", data, "--out", out, "--weights", tiny_weights]
+        command = [sys.executable, "-c", NEEDLE, "finetune", data, "--out", out, "--weights", tiny_weights]
         environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
         started.append(
             subprocess.Popen([*command, "--replay", replay, *flags.split(), *more], env=environment)
