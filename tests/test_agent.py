@@ -165,6 +165,15 @@ def test_offline_with_no_cache_says_what_to_do(tmp_path):
     assert "needle fetch ibm-granite/granite-4.0-350m" in line
 
 
+def test_a_closed_pipe_is_no_error(tiny_weights):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "needle", "fetch", str(tiny_weights)]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
 @pytest.fixture
 def options(tiny_weights, tmp_path):
     (tmp_path / "tools.py").write_text("def switch(state: str):\n    print('noise')\n    return {state}\n")
