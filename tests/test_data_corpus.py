@@ -1,17 +1,19 @@
+from itertools import chain
+
 from needle.training.data import read_examples
 
 CALLING = {"single", "parallel", "chain", "recovery", "follow_up"}
 DECLINING = {"no_tool", "negated", "out_of_range", "missing_value"}
 
 
-def test_every_row_is_valid_and_the_held_out_part_stands_apart():
-    train, held_out = (list(read_examples(f"corpus:{part}")) for part in ("train", "held_out"))
-    for row in train + held_out:
-        assert row.category in (CALLING if any(m.calls for m in row.conversation.messages) else DECLINING), (
-            row.where
-        )
-    seen, unseen = (
-        {row.conversation.messages[0].content.casefold() for row in part} for part in (train, held_out)
+def test_every_row_is_valid_and_the_scored_parts_stand_apart():
+    parts = [list(read_examples(f"corpus:{part}")) for part in ("train", "refine", "validation", "held_out")]
+    for row in chain(*parts):
+        calls = any(message.calls for message in row.conversation.messages)
+        assert row.category in (CALLING if calls else DECLINING), row.where
+    train, refine, validation, held_out = (
+        {row.conversation.messages[0].content.casefold() for row in part} for part in parts
     )
-    assert (len(train), len(held_out)) == (3112, 420)
-    assert not seen & unseen
+    assert list(map(len, parts)) == [2888, 1936, 224, 420]
+    assert not (train | refine) & (validation | held_out)
+    assert not validation & held_out
