@@ -17,7 +17,12 @@ _EXCERPT = 600
 _MOST_ROWS = 100
 _MOST_ARGUMENTS = 30
 _KEYS = empty_response().keys()
-_NOT_EXECUTED = {"function_calls": "not executed", "held_calls": "held", "rejected_calls": "rejected"}
+_NOT_EXECUTED = {
+    "function_calls": "not executed",
+    "held_calls": "held",
+    "rejected_calls": "rejected",
+    "withdrawn_calls": "withdrawn",
+}
 
 
 def display_in_notebooks() -> None:

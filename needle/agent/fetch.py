@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from needle.agent.calibration import Calibration
 from needle.agent.chat_format import ChatFormat
 from needle.agent.matcher import Grammars
+from needle.agent.support import Support, least_support
 from needle.model.folder import ModelFiles, read_settings
 from needle.model.hub import Weights, locate, weights_name
 
@@ -34,6 +35,7 @@ class LoadedModel:
     format: ChatFormat
     grammars: Grammars
     calibration: Calibration
+    least_support: Support | None  # calls with less are withdrawn
 
 
 def load_model(files: ModelFiles, quantize: str | None = None, dtype: str = "bfloat16") -> LoadedModel:
@@ -47,7 +49,8 @@ def load_model(files: ModelFiles, quantize: str | None = None, dtype: str = "bfl
         config, params = load_params(files, dtype=dtype, quantize=quantize)
         chat_format, grammars = text_side.result()
     engine = Engine(config, params, chat_format.tokenizer.eos_ids)
-    return LoadedModel(engine, chat_format, grammars, files.record().get("calibration", {}))
+    calibration = files.record().get("calibration", {})
+    return LoadedModel(engine, chat_format, grammars, calibration, least_support(files))
 
 
 _lock = threading.Lock()

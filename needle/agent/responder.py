@@ -1,9 +1,10 @@
 """A conversation in, the model's next turn out. The agent and evaluation both go through here."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from needle.agent.calibration import calibrated
 from needle.agent.call_draft import CallDrafter
@@ -12,6 +13,7 @@ from needle.agent.fetch import LoadedModel, shared_model, weights_identity
 from needle.agent.matcher import TurnConstraint
 from needle.agent.response import Response, failure, read_response, token_signals
 from needle.agent.retrieval import Narrowed, Selector
+from needle.agent.support import support_of
 from needle.errors import ContextError, ToolError
 from needle.model.hub import Weights
 
@@ -20,6 +22,13 @@ if TYPE_CHECKING:
 
 MAX_CONTEXT = 8192
 _MAX_CHARS_A_TOKEN = 32  # lets an enormous text be refused without tokenizing it
+
+
+class _Ask(NamedTuple):
+    position: int  # in the input
+    conversation: Conversation
+    tool_choice: str
+    withdrawn: Response | None = None
 
 
 class Responder:
@@ -89,32 +98,62 @@ class Responder:
         signals: bool = False,
     ) -> Iterator[tuple[int, Response]]:
         """Batched. Yields (position in the input, response) as each finishes, and reads only a few ahead."""
-        running: dict[int, tuple[int, Conversation]] = {}  # by the engine's index
-        refused: list[tuple[int, Response]] = []
+        fresh = (
+            _Ask(at, self.narrow(whole, tool_choice), tool_choice) for at, whole in enumerate(conversations)
+        )
+        again: deque[_Ask] = deque()
+
+        def asks() -> Iterator[_Ask]:
+            while ask := again.popleft() if again else next(fresh, None):
+                yield ask
+
+        while True:
+            for ask, response, generation in self._decode(asks(), max_new_tokens):
+                if generation and (withdrawn := self._withdrawn(ask, response, generation)):
+                    again.append(ask._replace(tool_choice="none", withdrawn=withdrawn))
+                    continue
+                response = calibrated(response | (ask.withdrawn or {}), self.model.calibration)
+                response = with_shown_tools(response, ask.conversation)
+                if signals and generation:
+                    response["tokens"] = token_signals(generation, self.model.format.tokenizer)
+                yield ask.position, response
+            if not again:
+                return
+
+    def _decode(
+        self, asks: Iterable[_Ask], max_new_tokens: int
+    ) -> Iterator[tuple[_Ask, Response, "Generation | None"]]:
+        """There is no generation where the request could not be made."""
+        running: dict[int, _Ask] = {}  # by the engine's index
+        refused: list[tuple[_Ask, Response, None]] = []
 
         def requests() -> Iterator["Request"]:
             indices = count()
-            for position, whole in enumerate(conversations):
-                conversation = self.narrow(whole, tool_choice)
+            for ask in asks:
                 try:
-                    request = self._request(conversation, max_new_tokens, tool_choice)
+                    request = self._request(ask.conversation, max_new_tokens, ask.tool_choice)
                 except (ContextError, ToolError) as error:
                     code = "context_overflow" if isinstance(error, ContextError) else "bad_tools"
-                    refused.append((position, with_shown_tools(failure(code, str(error)), conversation)))
+                    refused.append((ask, failure(code, str(error)), None))
                 else:
-                    running[next(indices)] = position, conversation
+                    running[next(indices)] = ask
                     yield request
 
         for generation in self.model.engine.stream(requests()):
             if generation.finished:
-                position, conversation = running.pop(generation.index)
-                response = with_shown_tools(self._response(generation, conversation), conversation)
-                if signals:
-                    response["tokens"] = token_signals(generation, self.model.format.tokenizer)
-                yield position, response
+                ask = running.pop(generation.index)
+                yield ask, self._response(generation, ask.conversation), generation
             while refused:
                 yield refused.pop(0)
         yield from refused
+
+    def _withdrawn(self, ask: _Ask, response: Response, generation: "Generation") -> Response:
+        """If the calls have too little support, the keys for the answer in words that replaces them."""
+        least, calls = self.model.least_support, response["function_calls"]
+        if not (least and calls and ask.tool_choice == "auto"):
+            return {}
+        support = support_of(generation.output, calls, ask.conversation.tools, self.model.format)
+        return {} if support.reaches(least) else {"withdrawn_calls": calls, "confidence": 1 - min(support)}
 
     def _request(self, conversation: Conversation, max_new_tokens: int, tool_choice: str) -> "Request":
         from needle.model.generation import Request
@@ -131,8 +170,7 @@ class Responder:
         constraint = generation.request.constraint
         if isinstance(constraint, TurnConstraint) and constraint.error:
             return failure("bad_tools", f"the grammar failed while decoding: {constraint.error}")
-        response = read_response(generation, conversation.tools, self.model.format.tokenizer)
-        return calibrated(response, self.model.calibration)
+        return read_response(generation, conversation.tools, self.model.format.tokenizer)
 
 
 def with_shown_tools(response: Response, conversation: Conversation) -> Response:

@@ -144,6 +144,7 @@ class Trainer:
             "step": step,
             "scores": {"before": self._evaluations().get(0), "after": scores},
             "calibration": calibration,
+            "least_support": start.record().get("least_support"),
         }
         self._method.write(self._folder.path, start, self._frozen, tuned)
         replace_file(self._folder.path / RECORD, json.dumps(record, indent=1).encode())
