@@ -12,7 +12,7 @@ from typing import Any
 from needle.agent.conversation import Call, Conversation, Message
 from needle.agent.session import result_text
 
-CORPUS_PARTS = {f"corpus:{part}": part for part in ("train", "refine", "validation", "held_out")}
+CORPUS_PARTS = {f"corpus:{part}": part for part in ("train", "validation", "held_out")}
 
 
 def corpus_rows(name: str) -> Iterator[tuple[str, dict[str, Any]]]:
