@@ -21,6 +21,8 @@ Weights = str | os.PathLike[str] | None
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 DEFAULT_WEIGHTS = GRANITE
+TUNED = "needle:tuned"
+_PACKAGED = {TUNED: Path(__file__).with_name("tuned")}  # see docs/model-card.md
 _PINNED = {GRANITE: "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"}
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?")
 
@@ -47,6 +49,8 @@ def locate(weights: Weights, *, text_only: bool = False) -> ModelFiles:
     try:
         base = _find(adapter / name if (adapter / name).is_dir() else name, text_only, revision)
     except WeightsError as error:
+        if weights_name(weights) in _PACKAGED:  # a path inside the package would only puzzle
+            raise
         raise WeightsError(
             f"the base that {adapter / ADAPTER_CONFIG} names cannot be used: {error}"
         ) from error
@@ -57,7 +61,7 @@ def locate(weights: Weights, *, text_only: bool = False) -> ModelFiles:
 
 def _find(weights: str | os.PathLike[str], text_only: bool, revision: str | None = None) -> ModelFiles:
     name = os.fspath(weights)
-    path = Path(name).expanduser()
+    path = _PACKAGED.get(name) or Path(name).expanduser()
     if name not in _PINNED and path.exists():
         return ModelFiles(_check_folder(path.resolve()), str(path.resolve()))
     match = _HUB_ID.fullmatch(name)

@@ -1,4 +1,4 @@
-"""The default weights with default settings, end to end."""
+"""The default weights and the packaged adapter, with default settings, end to end."""
 
 from typing import Annotated, Literal
 
@@ -7,6 +7,7 @@ import pytest
 
 import needle
 from needle import Field, Needle
+from needle.model.hub import TUNED
 
 pytestmark = pytest.mark.weights
 
@@ -54,11 +55,45 @@ def test_a_chain_uses_the_real_result(a, b, c):
     assert response["results"] == [a + b, (a + b) * c]
 
 
-def test_a_failing_tool():
+@pytest.mark.parametrize("weights", [None, TUNED])
+def test_a_failing_tool(weights):
     def flaky_api(query):
         raise ConnectionError("API timeout")
 
-    assert Needle([flaky_api]).run("Query the flaky API")["results"] == [{"error": "API timeout"}]
+    response = Needle([flaky_api], weights=weights).run("Query the flaky API")
+    assert response["results"] == [{"error": "API timeout"}]
+
+
+def test_the_adapter_looks_an_id_up():
+    def search_contact(name: str):
+        """Find a contact's id by name."""
+        return {"contact_id": "c-204"}
+
+    def send_message(contact_id: str, text: str):
+        """Send a text message to a contact id."""
+        return {"sent_to": contact_id}
+
+    response = Needle([search_contact, send_message], weights=TUNED).run("Text Maria that I'm late")
+    assert response["results"] == [{"contact_id": "c-204"}, {"sent_to": "c-204"}]
+    assert response["stop_reason"] == "answered"
+
+
+def test_the_adapter_declines_in_words_and_still_calls_for_the_twin():
+    def set_lights(room: Literal["kitchen", "bedroom", "hall"], on: bool): ...
+
+    def set_temperature(degrees: Annotated[int, Field(le=30)]): ...
+
+    refused = [
+        "don't turn on the kitchen lights",
+        "order a pizza",
+        "turn on the garage lights",
+        "change the temperature",
+    ]
+    *declined, twin = Needle([set_lights, set_temperature], weights=TUNED).complete_batch(
+        [*refused, "turn on the kitchen lights"]
+    )
+    assert [(response["type"], bool(response["text"])) for response in declined] == [("respond", True)] * 4
+    assert twin["function_calls"] == [{"name": "set_lights", "arguments": {"room": "kitchen", "on": True}}]
 
 
 def test_real_characters_come_through():

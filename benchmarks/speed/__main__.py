@@ -12,7 +12,7 @@ import time
 from statistics import median
 
 import workloads
-from engines import ENGINES, Worker, in_new_process
+from engines import ENGINES, Worker, in_new_process, weights_of
 from machine import limits
 
 from needle.agent.chat_format import load_chat_format
@@ -135,7 +135,7 @@ def time_long_prompts(name, worker):
 
 
 def time_start(name):
-    code = FIRST_ANSWER.format(weights=GRANITE, quantize="int8" if name.endswith("int8") else None)
+    code = FIRST_ANSWER.format(weights=weights_of(name), quantize="int8" if name.endswith("int8") else None)
     times = []
     for _ in range(4):
         started = time.perf_counter()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from needle.agent.chat_format import load_chat_format
 from needle.model.disk_cache import cache_folder
-from needle.model.hub import GRANITE, locate
+from needle.model.hub import GRANITE, TUNED, locate
 
 THREADS = 2
 
@@ -19,6 +19,11 @@ class Timing:
     decode_tps: float
 
 
+def weights_of(name):
+    """Only needle-tuned has the packaged adapter."""
+    return TUNED if name.endswith("tuned") else GRANITE
+
+
 class NeedleEngine:
     """Timed from the conversation to the response: template, tokenizer, grammar and parsing included."""
 
@@ -26,7 +31,8 @@ class NeedleEngine:
         from needle.agent.responder import Responder
 
         self._quantize = "int8" if precision == "int8" else None
-        self._responder = Responder(GRANITE, quantize=self._quantize)
+        self._weights = weights_of(precision)
+        self._responder = Responder(self._weights, quantize=self._quantize)
 
     def turn(self, conversation, _prompt, limit):
         from needle.agent.call_syntax import write_call
@@ -42,7 +48,7 @@ class NeedleEngine:
         """Queries a second: one at a time, `singles` before and after the batch, and all as a batch."""
         from needle import Needle
 
-        agent = Needle(tools, weights=GRANITE, quantize=self._quantize)
+        agent = Needle(tools, weights=self._weights, quantize=self._quantize)
 
         def one_at_a_time(part):
             for query in part:
@@ -128,6 +134,7 @@ class LlamaEngine(_Peer):
 ENGINES = {
     "needle-bf16": NeedleEngine,
     "needle-int8": NeedleEngine,
+    "needle-tuned": NeedleEngine,
     "llama.cpp-q8_0": LlamaEngine,
     "llama.cpp-bf16": LlamaEngine,
     "transformers-bf16": TransformersEngine,
@@ -144,7 +151,7 @@ def prepare(name):
     from needle.training.export.gguf_file import write_gguf
 
     precision = name.rpartition("-")[2]
-    files, path = locate(GRANITE), gguf_path(precision)
+    files, path = locate(weights_of(name)), gguf_path(precision)
     config, params = load_params(files, quantize="int8" if precision == "int8" else None)
     if name.startswith("llama.cpp") and not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,11 +1,10 @@
-"""Turn a training run into the packaged adapter: `python -m needle.training.default_model RUN OUT`.
+"""Turn a training run into the packaged adapter: `python -m needle.training.tuned_model RUN OUT`.
 
 docs/model-card.md gives the whole recipe.
 """
 
 import argparse
 import json
-import shutil
 from pathlib import Path
 
 from safetensors.numpy import load_file, save
@@ -13,20 +12,24 @@ from safetensors.numpy import load_file, save
 from needle.agent.fetch import load_model
 from needle.agent.retrieval import Selector
 from needle.agent.support import Support
-from needle.model.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, RECORD, replace_file
+from needle.model.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, RECORD, read_settings, replace_file
 from needle.model.hub import locate
 from needle.training.data import read_examples
 from needle.training.tuning import held_out
 
-LEAST_SUPPORT = Support(opening=0.5, allowed=0.2, required=0.2)  # chosen on the development rows
+# Both were chosen on the development rows. At full strength the adapter writes worse calls than its base.
+STRENGTH = 11 / 16
+LEAST_SUPPORT = Support(opening=0.6, allowed=0.4, required=0.2)
 
 
 def package(run: Path, out: Path, rows: str = "corpus:validation") -> None:
-    """Halve the adapter's size, set when it withdraws a call, and calibrate the result on `rows`."""
+    """Weaken the adapter, halve its size, set when it withdraws a call, and calibrate it on `rows`."""
     record = locate(run).record() | {"least_support": LEAST_SUPPORT._asdict(), "calibration": {}}
     halved = {name: array.astype("float16") for name, array in load_file(run / ADAPTER_WEIGHTS).items()}
+    config = read_settings(run, ADAPTER_CONFIG)
+    config["lora_alpha"] = round(config["lora_alpha"] * STRENGTH)
     out.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(run / ADAPTER_CONFIG, out / ADAPTER_CONFIG)
+    replace_file(out / ADAPTER_CONFIG, json.dumps(config, indent=1).encode())
     replace_file(out / ADAPTER_WEIGHTS, save(halved, {"format": "pt"}))
     replace_file(out / RECORD, json.dumps(record).encode())
     model = load_model(locate(out))
