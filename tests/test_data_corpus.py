@@ -7,13 +7,13 @@ DECLINING = {"no_tool", "negated", "out_of_range", "missing_value"}
 
 
 def test_every_row_is_valid_and_the_scored_parts_stand_apart():
-    parts = [list(read_examples(f"corpus:{part}")) for part in ("train", "validation", "held_out")]
+    parts = [list(read_examples(f"corpus:{part}")) for part in ("train", "mixed", "validation", "held_out")]
     for row in chain(*parts):
         calls = any(message.calls for message in row.conversation.messages)
         assert row.category in (CALLING if calls else DECLINING), row.where
-    train, validation, held_out = (
+    train, mixed, validation, held_out = (
         {row.conversation.messages[0].content.casefold() for row in part} for part in parts
     )
-    assert list(map(len, parts)) == [4824, 224, 420]
-    assert not train & (validation | held_out)
+    assert list(map(len, parts)) == [4824, 1378, 332, 420]
+    assert not (train | mixed) & (validation | held_out)
     assert not validation & held_out
