@@ -14,6 +14,6 @@ def test_every_row_is_valid_and_the_scored_parts_stand_apart():
     train, mixed, validation, held_out = (
         {row.conversation.messages[0].content.casefold() for row in part} for part in parts
     )
-    assert list(map(len, parts)) == [4824, 1378, 332, 420]
+    assert list(map(len, parts)) == [4824, 2062, 332, 420]
     assert not (train | mixed) & (validation | held_out)
     assert not validation & held_out
