@@ -2,10 +2,9 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
-from tuning_support import LAMP, QUICK, adapter_tensors, lamp_rows, write_rows
+from tuning_support import LAMP, QUICK, lamp_rows
 
 import needle
 from needle import Needle
@@ -15,7 +14,6 @@ from needle.agent.conversation import Call
 from needle.agent.support import Support, support_of
 from needle.errors import WeightsError
 from needle.model.generation import Token
-from needle.training.tuned_model import LEAST_SUPPORT, package
 
 POST = {
     "name": "post",
@@ -109,17 +107,3 @@ def test_a_batch_keeps_its_order_through_withdrawals(needing):
 def test_a_damaged_setting_is_named(needing, least):
     with pytest.raises(WeightsError, match="least_support in"):
         Needle([LAMP], weights=needing(least)).complete("3 up")
-
-
-def test_a_packaged_run_still_calls_and_passes_its_setting_on(tuned, tmp_path):
-    package(tuned, tmp_path / "packaged", str(write_rows(tmp_path / "rows.jsonl", lamp_rows(4))))
-    assert {str(array.dtype) for array in adapter_tensors(tmp_path / "packaged").values()} == {"float16"}
-    full, weakened = (
-        json.loads((folder / "adapter_config.json").read_text())["lora_alpha"]
-        for folder in (Path(tuned), tmp_path / "packaged")
-    )
-    assert 0 < weakened < full
-    response = Needle([LAMP], weights=tmp_path / "packaged").complete("3 up", 60)
-    assert response["function_calls"] == [{"name": "lamp", "arguments": {"on": False}}]
-    run = needle.finetune(lamp_rows(4), tmp_path / "more", weights=tmp_path / "packaged", steps=1, **QUICK)
-    assert json.loads((run.folder / "needle.json").read_text())["least_support"] == LEAST_SUPPORT._asdict()

@@ -1,36 +1,54 @@
-"""Turn a training run into the packaged adapter: `python -m needle.training.tuned_model RUN OUT`.
+"""Train the packaged adapter: `python -m needle.training.tuned_model RUNS OUT --public FILE...`.
 
-docs/model-card.md gives the whole recipe.
+The same command resumes. docs/model-card.md explains the recipe.
 """
 
 import argparse
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-
-from safetensors.numpy import load_file, save
+from typing import Any
 
 from needle.agent.fetch import load_model
 from needle.agent.retrieval import Selector
 from needle.agent.support import Support
-from needle.model.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, RECORD, read_settings, replace_file
-from needle.model.hub import locate
+from needle.model.folder import RECORD, replace_file
+from needle.model.hub import GRANITE, Weights, locate
+from needle.training.blend import write_blend
 from needle.training.data import read_examples
-from needle.training.tuning import held_out
+from needle.training.tuning import finetune, held_out
+from needle.training.verified_rows import contrast_rows, one_tool_requests, verified
 
-# Both were chosen on the development rows. At full strength the adapter writes worse calls than its base.
-STRENGTH = 11 / 16
+# These were chosen on the development rows. At full strength the first run writes worse calls than its base.
+FIRST_STRENGTH = 0.5
 LEAST_SUPPORT = Support(opening=0.6, allowed=0.4, required=0.2)
+MOST_RANK = 24  # for a file under 15 MB
+_DATA = {part: f"corpus:{part}" for part in ("train", "mixed", "contrast")}
 
 
-def package(run: Path, out: Path, rows: str = "corpus:validation") -> None:
-    """Weaken the adapter, halve its size, set when it withdraws a call, and calibrate it on `rows`."""
-    record = locate(run).record() | {"least_support": LEAST_SUPPORT._asdict(), "calibration": {}}
-    halved = {name: array.astype("float16") for name, array in load_file(run / ADAPTER_WEIGHTS).items()}
-    config = read_settings(run, ADAPTER_CONFIG)
-    config["lora_alpha"] = round(config["lora_alpha"] * STRENGTH)
-    out.mkdir(parents=True, exist_ok=True)
-    replace_file(out / ADAPTER_CONFIG, json.dumps(config, indent=1).encode())
-    replace_file(out / ADAPTER_WEIGHTS, save(halved, {"format": "pt"}))
+def train(
+    runs: Path,
+    public: Sequence[Path],
+    base: Weights = GRANITE,
+    data: Mapping[str, Any] = _DATA,
+    **overrides: Any,
+) -> None:
+    """Make the first run under `runs`, and from it the two that are averaged."""
+    rows = [row.conversation.to_row() for part in ("mixed", "contrast") for row in read_examples(data[part])]
+    if requests := list(one_tool_requests(public)):
+        rows += contrast_rows(verified(requests, base, runs / "verified"), requests)
+    finetune(data["train"], runs / "first", weights=base, recipe="tuned-model", **overrides)
+    write_blend(runs / "start", {runs / "first": FIRST_STRENGTH}, MOST_RANK)
+    for name, lessons in ("mixed", data["mixed"]), ("contrast", rows):
+        finetune(lessons, runs / name, weights=runs / "start", recipe="tuned-model-2", **overrides)
+
+
+def package(runs: Path, out: Path, rows: str = "corpus:validation") -> None:
+    """Average the two runs, set when the result withdraws a call, and calibrate it on `rows`."""
+    write_blend(out, {runs / "mixed": 0.5, runs / "contrast": 0.5}, MOST_RANK)
+    record = locate(runs / "contrast").record()
+    record |= {"least_support": LEAST_SUPPORT._asdict(), "calibration": {}}
+    record["start"]["name"] = "start"  # in place of a local path
     replace_file(out / RECORD, json.dumps(record).encode())
     model = load_model(locate(out))
     scores, calibration = held_out.score(model, model.engine.params, list(read_examples(rows)), Selector(), 0)
@@ -40,6 +58,9 @@ def package(run: Path, out: Path, rows: str = "corpus:validation") -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path)
-    parser.add_argument("out", type=Path)
-    package(**vars(parser.parse_args()))
+    parser.add_argument("runs", type=Path, help="a folder for the training runs")
+    parser.add_argument("out", type=Path, help="the adapter's folder")
+    parser.add_argument("--public", type=Path, nargs="+", default=[], metavar="FILE", help="rows to mix in")
+    args = parser.parse_args()
+    train(args.runs, args.public)
+    package(args.runs, args.out)

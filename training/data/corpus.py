@@ -1,4 +1,4 @@
-"""The packaged corpus: two parts to train on, `corpus:validation` and `corpus:held_out`. See docs/data.md.
+"""The packaged corpus: three parts to train on, `corpus:validation` and `corpus:held_out`. See docs/data.md.
 
 A file is one catalogue. Its first line has the tools, and each later one is a category and then turns: the
 user's words, the assistant's words or its calls `[{name: arguments}]`, and after calls a list of results.
@@ -12,7 +12,7 @@ from typing import Any
 from needle.agent.conversation import Call, Conversation, Message
 from needle.agent.session import result_text
 
-CORPUS_PARTS = {f"corpus:{part}": part for part in ("train", "mixed", "validation", "held_out")}
+CORPUS_PARTS = {f"corpus:{part}": part for part in ("train", "mixed", "contrast", "validation", "held_out")}
 
 
 def corpus_rows(name: str) -> Iterator[tuple[str, dict[str, Any]]]:

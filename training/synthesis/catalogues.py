@@ -47,7 +47,9 @@ def without_tool(conversation: Conversation, material: Material, rng: Random) ->
     rng.shuffle(kept)
     if not kept:
         raise Skip("no unrelated tool would be left: give a pool")
-    return replace(request.declined(request.query, _replies(request, kept, rng), rng), tools=tuple(kept))
+    return replace(
+        request.declined(request.query, no_tool_replies(request, kept, rng), rng), tools=tuple(kept)
+    )
 
 
 def might_serve(tool: Schema, needed: Iterable[Schema], calls: Iterable[Call]) -> bool:
@@ -76,7 +78,7 @@ def _strangers(conversation: Conversation, material: Material, rng: Random) -> l
     return list(found.values())[: rng.randint(1, _MAX_ADDED)]
 
 
-def _replies(request: Request, kept: list[Schema], rng: Random) -> list[str]:
+def no_tool_replies(request: Request, kept: list[Schema], rng: Random) -> list[str]:
     about = listed([" ".join(subject(tool)) for tool in request.tools], "or")
     do = action(request.tools[0]) if len(request.tools) == 1 else None
     if not do:
