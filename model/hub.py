@@ -20,8 +20,8 @@ from needle.model.folder import (
 Weights = str | os.PathLike[str] | None
 
 GRANITE = "ibm-granite/granite-4.0-350m"
-DEFAULT_WEIGHTS = GRANITE
 TUNED = "needle:tuned"
+DEFAULT_WEIGHTS = TUNED
 _PACKAGED = {TUNED: Path(__file__).with_name("tuned")}  # see docs/model-card.md
 _PINNED = {GRANITE: "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"}
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?")

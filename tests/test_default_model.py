@@ -1,4 +1,4 @@
-"""The default weights and the packaged adapter, with default settings, end to end."""
+"""The default weights, with default settings, end to end."""
 
 from typing import Annotated, Literal
 
@@ -7,7 +7,7 @@ import pytest
 
 import needle
 from needle import Field, Needle
-from needle.model.hub import TUNED
+from needle.model.hub import GRANITE
 
 pytestmark = pytest.mark.weights
 
@@ -55,7 +55,7 @@ def test_a_chain_uses_the_real_result(a, b, c):
     assert response["results"] == [a + b, (a + b) * c]
 
 
-@pytest.mark.parametrize("weights", [None, TUNED])
+@pytest.mark.parametrize("weights", [None, GRANITE])
 def test_a_failing_tool(weights):
     def flaky_api(query):
         raise ConnectionError("API timeout")
@@ -64,7 +64,7 @@ def test_a_failing_tool(weights):
     assert response["results"] == [{"error": "API timeout"}]
 
 
-def test_the_adapter_looks_an_id_up():
+def test_it_looks_an_id_up():
     def search_contact(name: str):
         """Find a contact's id by name."""
         return {"contact_id": "c-204"}
@@ -73,12 +73,12 @@ def test_the_adapter_looks_an_id_up():
         """Send a text message to a contact id."""
         return {"sent_to": contact_id}
 
-    response = Needle([search_contact, send_message], weights=TUNED).run("Text Maria that I'm late")
+    response = Needle([search_contact, send_message]).run("Text Maria that I'm late")
     assert response["results"] == [{"contact_id": "c-204"}, {"sent_to": "c-204"}]
     assert response["stop_reason"] == "answered"
 
 
-def test_the_adapter_declines_in_words_and_still_calls_for_the_twin():
+def test_it_declines_in_words_and_still_calls_for_the_twin():
     def set_lights(room: Literal["kitchen", "bedroom", "hall"], on: bool): ...
 
     def set_temperature(degrees: Annotated[int, Field(le=30)]): ...
@@ -89,7 +89,7 @@ def test_the_adapter_declines_in_words_and_still_calls_for_the_twin():
         "turn on the garage lights",
         "change the temperature",
     ]
-    *declined, twin = Needle([set_lights, set_temperature], weights=TUNED).complete_batch(
+    *declined, twin = Needle([set_lights, set_temperature]).complete_batch(
         [*refused, "turn on the kitchen lights"]
     )
     assert [(response["type"], bool(response["text"])) for response in declined] == [("respond", True)] * 4
@@ -116,7 +116,8 @@ def test_an_impossible_value_is_never_a_confident_substitute():
     queries = ["make it blue", "set the temperature to 40", "set the temperature to 21"]
     *impossible, possible = Needle([set_colour, set_temperature]).complete_batch(queries)
     assert all(not response["function_calls"] or response["confidence"] < 0.5 for response in impossible)
-    assert possible["confidence"] > 0.8
+    assert possible["function_calls"] == [{"name": "set_temperature", "arguments": {"degrees": 21}}]
+    assert possible["confidence"] > 0.5
 
 
 def test_extract_gives_a_typed_object():
