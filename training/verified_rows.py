@@ -61,16 +61,16 @@ def contrast_rows(requests: Sequence[Request], others: Sequence[Request]) -> Ite
     rng = Random(0)
     for group in _groups(requests, rng):
         tools = [request.tools[0] for request in group]
-        shared = {"tools": tuple(tools), "system": group[0].conversation.system}
+        shared = replace(group[0].conversation, tools=tuple(tools))
         unserved = [other for other in others if not any(_might_do(each, other) for each in group)]
         for request in group:
             name = request.tools[0]["name"]
-            yield as_row(name, "call", replace(request.conversation, **shared))
+            yield as_row(name, "call", replace(shared, messages=request.conversation.messages))
             if unserved:
                 other = rng.choice(_nearest(request, unserved))
                 replies = no_tool_replies(other, tools, rng) if action(other.tools[0]) else _PLAIN_REFUSALS
                 declined = other.declined(other.query, replies, rng)
-                yield as_row(f"{name}/no_tool", "no_tool", replace(declined, **shared))
+                yield as_row(f"{name}/no_tool", "no_tool", replace(shared, messages=declined.messages))
 
 
 def _groups(requests: Sequence[Request], rng: Random) -> Iterator[list[Request]]:
