@@ -14,13 +14,14 @@ def settings(folder, name):
 
 def test_the_runs_give_one_adapter_that_calls_and_passes_its_setting_on(tiny_weights, tmp_path):
     runs, out = tmp_path / "runs", tmp_path / "packaged"
-    train(
-        runs, [], tiny_weights, dict.fromkeys(("train", "mixed", "contrast"), lamp_rows()), steps=20, **QUICK
-    )
+    public = write_rows(tmp_path / "public.jsonl", [lamp_rows()[0] | {"query": "Turn on the lamp"}])
+    data = dict.fromkeys(("train", "mixed", "contrast"), lamp_rows())
+    train(runs, [public], tiny_weights, data, steps=20, **QUICK)
     package(runs, out, str(write_rows(tmp_path / "rows.jsonl", lamp_rows(4))))
 
     assert settings(runs / "first", "adapter_config")["r"] < settings(out, "adapter_config")["r"] <= MOST_RANK
     assert {str(array.dtype) for array in adapter_tensors(out).values()} == {"float16"}
+    assert settings(runs / "last", "needle")["recipe"]["replay"] == str(runs / "replay.jsonl")
     assert str(runs) not in (out / "needle.json").read_text()
 
     response = needle.Needle([LAMP], weights=out).complete("3 up", 60)
