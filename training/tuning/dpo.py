@@ -53,7 +53,7 @@ class PairSchedule:
         self._turns = [preference_turns(number, *both) for number, both in enumerate(filter(all, sides))]
         self._order = BatchOrder(catalogue_groups(chosen), recipe)
         self.rows, self.steps = len(self._turns), self._order.steps
-        self._penalty = PenaltySchedule(chosen, tokenizer, starting_states, recipe, self.steps)
+        self._penalty = PenaltySchedule(chosen, tokenizer, starting_states, recipe)
         self.longest_reply = max(turn.reply_length for turns in self._turns for turn in turns)
 
     def step(self, step: int, tuned: Any) -> Step:

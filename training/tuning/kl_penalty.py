@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,6 @@ from needle.training.tuning.batches import batches, catalogue_groups
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.rows import TokenizedTurn, TurnTokenizer, read_rows
 
-_REPLAY_EVERY = 2  # steps; a replayed catalogue costs as much as several rows, so not every step has one
 _MAX_REPLAYED_BATCHES = 64
 _CONTINUE_ONE_IN = 4  # of the rows that end at a call
 _MAX_CONTINUED_ROWS = 256
@@ -33,8 +33,20 @@ class PenaltyTurn(TokenizedTurn):
     starting_states: np.ndarray  # [reply, D]: the starting model's last hidden states
 
 
+class ReplayRate(NamedTuple):
+    every: int  # steps
+    share: float  # the replayed rows of such a step, as a multiple of the batch size
+
+
+# A replayed catalogue costs as much as several rows, so not every step has one.
+BESIDE_ROWS = ReplayRate(2, 0.5)
+# All episodes of an environment teach one habit, such as looking something up first. Without many rows on
+# which that habit is wrong, the model takes it to every other tool.
+BESIDE_EPISODES = ReplayRate(1, 2)
+
+
 class PenaltySchedule:
-    """The starting model's states are computed once, at the first step, for a bounded number of turns."""
+    """The starting model's states are computed when they are first needed, for a bounded number of turns."""
 
     def __init__(
         self,
@@ -42,41 +54,44 @@ class PenaltySchedule:
         tokenizer: TurnTokenizer,
         starting_states: StartingStates,
         recipe: Recipe,
-        steps: int,
+        rate: ReplayRate = BESIDE_ROWS,
     ):
         self._rows, self._tokenizer, self._starting_states = rows, tokenizer, starting_states
-        self._recipe, self._steps = recipe, steps
+        self._seed, self._every = recipe.seed, rate.every
         self._replay = [row.conversation for row in read_rows(recipe.replay)] if recipe.kl_weight else []
+        size = max(1, int(recipe.batch_size * rate.share))
+        order = batches(catalogue_groups(self._replay), size, recipe.seed) if self._replay else ()
+        self._batches = list(islice(order, _MAX_REPLAYED_BATCHES))
+        self._replayed: dict[int, list[PenaltyTurn]] = {}
 
     def turns(self, step: int, batch: Sequence[int] = ()) -> list[PenaltyTurn]:
         """The turns to add to `step`, which trains on the rows whose indices are in `batch`."""
         if not self._replay:
             return []
-        continued, replayed = self._prepared
-        turns = [turn for index in batch for turn in continued.get(index, ())]
-        cycle, rest = divmod(step, _REPLAY_EVERY)
-        return turns if rest else turns + replayed[cycle % len(replayed)]
+        turns = [turn for index in batch for turn in self._continued.get(index, ())]
+        cycle, rest = divmod(step, self._every)
+        return turns if rest else turns + self._replayed_batch(cycle % _MAX_REPLAYED_BATCHES)
+
+    def _replayed_batch(self, number: int) -> list[PenaltyTurn]:
+        if number not in self._replayed:
+            turns = [turn for i in self._batches[number] for turn in self._tokenizer.turns(self._replay[i])]
+            self._replayed[number] = _with_states(turns, self._starting_states(turns))
+        return self._replayed[number]
 
     @cached_property
-    def _prepared(self) -> tuple[dict[int, list[PenaltyTurn]], list[list[PenaltyTurn]]]:
-        """The continuations by the index of their row, and the replayed batches."""
-        rows, replay, tokenizer, seed = self._rows, self._replay, self._tokenizer, self._recipe.seed
-        rng = np.random.default_rng(seed)
+    def _continued(self) -> dict[int, list[PenaltyTurn]]:
+        """The continuations by the index of their row. They are computed together, to share their prefixes."""
+        rows, rng = self._rows, np.random.default_rng(self._seed)
         last_messages = enumerate(row.messages[-1] for row in rows)
         unanswered = [index for index, last in last_messages if last.calls and last.is_target]
         chosen = rng.permutation(unanswered).tolist()[::_CONTINUE_ONE_IN][:_MAX_CONTINUED_ROWS]
-        continued = {index: tokenizer.next_token(_with_results(rows[index], rng)) for index in chosen}
-        order = batches(catalogue_groups(replay), max(1, self._recipe.batch_size // 2), seed)
-        count = min(_MAX_REPLAYED_BATCHES, -(-self._steps // _REPLAY_EVERY))
-        replayed = [[t for i in batch for t in tokenizer.turns(replay[i])] for batch in islice(order, count)]
-        states = self._starting_states([turn for turns in (*continued.values(), *replayed) for turn in turns])
+        continued = {index: self._tokenizer.next_token(_with_results(rows[index], rng)) for index in chosen}
+        states = self._starting_states([turn for turns in continued.values() for turn in turns])
+        return {index: _with_states(turns, states) for index, turns in continued.items()}
 
-        def with_states(turns: list[TokenizedTurn]) -> list[PenaltyTurn]:
-            return [PenaltyTurn(turn.ids, turn.start, states[turn]) for turn in turns]
 
-        return {index: with_states(turns) for index, turns in continued.items()}, list(
-            map(with_states, replayed)
-        )
+def _with_states(turns: list[TokenizedTurn], states: dict[TokenizedTurn, np.ndarray]) -> list[PenaltyTurn]:
+    return [PenaltyTurn(turn.ids, turn.start, states[turn]) for turn in turns]
 
 
 def _with_results(conversation: Conversation, rng: np.random.Generator) -> Conversation:

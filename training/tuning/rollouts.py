@@ -19,7 +19,7 @@ from needle.training.tuning.backpropagation import TrainableModel
 from needle.training.tuning.batches import BatchOrder
 from needle.training.tuning.devices import local
 from needle.training.tuning.held_out import backend_on
-from needle.training.tuning.kl_penalty import PenaltySchedule
+from needle.training.tuning.kl_penalty import BESIDE_EPISODES, PenaltySchedule
 from needle.training.tuning.objective import Step
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.result import EnvironmentFaultWarning
@@ -49,7 +49,7 @@ class RolloutSchedule:
         self._start = replace(start, least_support=None)
         self._order = BatchOrder([list(range(len(split.train)))], recipe)
         self.rows, self.steps = len(split.train), self._order.steps
-        self._penalty = PenaltySchedule([], tokenizer, model.starting_states, recipe, self.steps)
+        self._penalty = PenaltySchedule([], tokenizer, model.starting_states, recipe, BESIDE_EPISODES)
         self._cuts_answers = not (self.needs_answers or split.environment.reads_answers)
         self._faulty_in_a_row = 0
 

@@ -34,7 +34,7 @@ class SupervisedSchedule:
         self._turns = [turns for turns in tokenized if turns]
         self._order = BatchOrder(catalogue_groups(self._rows), recipe)
         self.rows, self.steps = len(self._rows), self._order.steps
-        self._penalty = PenaltySchedule(self._rows, tokenizer, starting_states, recipe, self.steps)
+        self._penalty = PenaltySchedule(self._rows, tokenizer, starting_states, recipe)
         self.longest_reply = max(turn.reply_length for turns in self._turns for turn in turns)
 
     def step(self, step: int, tuned: Params) -> Step:

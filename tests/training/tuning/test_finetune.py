@@ -124,7 +124,7 @@ def test_rows_that_end_at_a_call_get_a_kl_penalty_after_a_result(tiny_weights, t
     references = lambda turns: {turn: np.zeros((turn.reply_length, 4)) for turn in turns}  # noqa: E731
     replay = write_rows(tmp_path / "replay.jsonl", lamp_rows(8))
     recipe = load_recipe(None, {"batch_size": 8, "replay": str(replay)})
-    penalty = PenaltySchedule(rows, TurnTokenizer(chat, 999), references, recipe, steps=2)
+    penalty = PenaltySchedule(rows, TurnTokenizer(chat, 999), references, recipe)
     prompts = [chat.tokenizer.decode(turn.ids[: turn.start]) for turn in penalty.turns(1, list(range(8)))]
     assert len(prompts) == 2
     assert all("<|role|>tool\n" in prompt and prompt.endswith("assistant\n") for prompt in prompts)
