@@ -134,7 +134,9 @@ def integer_product(rows: jax.Array, weight: jax.Array, row_sum: jax.Array) -> j
 def _dot(rows: jax.Array, weight: jax.Array, result: jax.typing.DTypeLike, axis: int = 1) -> jax.Array:
     if len(rows) == 1:  # XLA's fast kernels need two rows, and are ten times as fast as what it uses for one
         return _dot(jnp.pad(rows, ((0, 1), (0, 0))), weight, result, axis)[:1]
-    return jax.lax.dot_general(rows, weight, (((1,), (axis,)), ((), ())), preferred_element_type=result)
+    # An accelerator would otherwise round float32 operands to about three digits.
+    precision = "highest" if weight.dtype == jnp.float32 and not processor.is_cpu() else None
+    return jax.lax.dot_general(rows, weight, (((1,), (axis,)), ((), ())), precision, result)
 
 
 # uint8 times int8 is the one integer product for which x86 has an instruction (VNNI). With it, XLA's kernel

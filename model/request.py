@@ -81,15 +81,20 @@ class Request:
     watch: int = 0  # a token whose probability is recorded at every position
     processor: LogitsProcessor | None = None
     should_stop: Callable[[Sequence[int]], bool] | None = None  # sees the output after each token
-    first_output: Sequence[
-        int
-    ] = ()  # tokens that the output begins with; the constraint is already past them
+    first_output: Sequence[int] = ()  # the output begins with these; the constraint is already past them
     keep_masks: bool = False  # whether the generation keeps the tokens that were allowed at each position
     alternatives: int = 0  # how many of the likeliest tokens to record at each position
 
 
 def allows(mask: np.ndarray | None, token: int) -> bool:
     return mask is None or bool(mask[token // 32] >> (token % 32) & 1)
+
+
+def single_token_mask(token: int, words: int) -> np.ndarray:
+    """The mask, uint32 [words], that allows nothing but `token`."""
+    mask = np.zeros(words, np.uint32)
+    mask[token // 32] = 1 << token % 32
+    return mask
 
 
 def only_token(mask: np.ndarray | None) -> int | None:

@@ -129,7 +129,7 @@ def _read_file(file: Path) -> Catalogue | list[ServerConfig]:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise ToolError(f"larger than the limit of {MAX_FILE_BYTES:,} bytes")
         if file.suffix.lower() == ".py":
-            return build_catalogue(_module_tools(_import_file(file.resolve())))
+            return build_catalogue(_module_tools(import_file(file.resolve())))
         try:
             content = json.loads(file.read_text(encoding="utf-8-sig"))
         except RecursionError:
@@ -161,7 +161,7 @@ def _schema_of(entry: Any, name: str | None) -> dict[str, Any]:
     return build_schema(entry) if name is None else derive_schema(entry, name)
 
 
-def _import_file(file: Path) -> ModuleType:
+def import_file(file: Path) -> ModuleType:
     # The module goes into sys.modules because dataclasses and pydantic resolve annotations there. It gets a
     # generated name, so that a file called json.py does not replace the real module.
     name = f"needle_tools_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"

@@ -17,7 +17,7 @@ from needle.training.data.turns import read_call, read_chat
 from needle.training.data.values import (
     TOO_DEEP,
     fields_of,
-    kind_of,
+    label_field,
     list_field,
     located,
     plain,
@@ -80,9 +80,9 @@ def _read_row(
     row: dict[str, Any], number: int, where: str, shared_tools: tuple[Schema, ...] | None
 ) -> Example:
     return Example(
-        id=_label(row, "id") or str(number),
+        id=label_field(row, "id") or str(number),
         conversation=_read_conversation(row, shared_tools),
-        category=_label(row, "category"),
+        category=label_field(row, "category"),
         where=where,
         results=list_field(row, "results") if "results" in row else None,
     )
@@ -156,16 +156,3 @@ def _catalogue_schemas(tools_json: str) -> tuple[Schema, ...]:
     entries = list_field({"tools": tools_json}, "tools")
     declared = [unpacked(entry, "tools") if isinstance(entry, str) else entry for entry in entries]
     return build_catalogue(unpadded_tools(list(map(with_json_schema, declared)))).schemas
-
-
-def _label(row: dict[str, Any], name: str) -> str | None:
-    value = plain(row.get(name, ""))
-    if (
-        isinstance(value, float) and value.is_integer()
-    ):  # pandas turns integers into floats if some are missing.
-        if abs(value) >= 2**53:
-            raise DataError(f'"{name}" is a float too large to hold an exact integer; store it as text')
-        value = int(value)
-    if isinstance(value, list | dict):
-        raise DataError(f'"{name}" must be text or a number, not {kind_of(value)}')
-    return str(value) or None

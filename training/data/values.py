@@ -162,3 +162,15 @@ def refuse_misnamed(fields: dict[str, Any], other_names: Mapping[str, tuple[str,
         meant += get_close_matches(spelling, absent, n=1, cutoff=_MISSPELLING_SIMILARITY)
         if meant:
             raise DataError(f'unknown key {json.dumps(key)}: did you mean "{meant[0]}"?')
+
+
+def label_field(row: dict[str, Any], name: str) -> str | None:
+    value = plain(row.get(name, ""))
+    # pandas turns integers into floats if some are missing.
+    if isinstance(value, float) and value.is_integer():
+        if abs(value) >= 2**53:
+            raise DataError(f'"{name}" is a float too large to hold an exact integer; store it as text')
+        value = int(value)
+    if isinstance(value, list | dict):
+        raise DataError(f'"{name}" must be text or a number, not {kind_of(value)}')
+    return str(value) or None

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from needle.agent.chat.chat_format import ChatFormat
-from needle.model.request import allows
-from needle.training.environments.sampled_turn import Branch, SampledTurn, single_token_mask
+from needle.model.request import allows, single_token_mask
+from needle.training.environments.sampled_turn import Branch, SampledTurn
 
 _LEAST_PROBABILITY = 1e-6  # less than this may be only rounding
 # A tuned model is often sure of its mistake, so exploration looks at probabilities raised to this power.

@@ -14,7 +14,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from needle.agent.catalogue import Catalogue, _import_file, build_catalogue
+from needle.agent.catalogue import Catalogue, build_catalogue, import_file
 from needle.agent.decoding.json_grammar import check_writable
 from needle.agent.schema.callables import name_of
 from needle.errors import DataError, ToolError
@@ -111,7 +111,7 @@ def _from_file(path: str) -> Any:
     file = Path(path).expanduser().resolve()
     try:
         file.stat()
-        return _import_file(file)
+        return import_file(file)
     except (OSError, ToolError) as error:
         raise DataError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 

@@ -43,9 +43,8 @@ class Episode:
         self.explanation = ""  # of the reward, if the environment gives one
         self.fault: str | None = None  # how the environment failed
         self.interruption: str | None = None  # why a turn did not arrive, such as an endpoint's error
-        self.conversation = Conversation(
-            (), task.context, task.system
-        )  # it includes what a pending turn answers
+        # It includes what a pending turn answers.
+        self.conversation = Conversation((), task.context, task.system)
         self.answer = ""  # the model's last words to the user
         self.steps: list[dict[str, Any]] = []  # the calls, as in the response of `Needle.run`
         self.stop_reasons: list[str] = []  # one for each user turn that was played

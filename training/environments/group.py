@@ -58,9 +58,8 @@ class Rollout(NamedTuple):
     reward: float
     success: bool
     turns: tuple[SampledTurn, ...]  # episodes that wrote the same turn share one object
-    detours: frozenset[SampledTurn] = (
-        frozenset()
-    )  # turns with a call that failed, was held back or is a repeat
+    # The turns with a call that failed, was held back or is a repeat.
+    detours: frozenset[SampledTurn] = frozenset()
 
 
 @dataclass
@@ -84,7 +83,8 @@ class Group:
     @property
     def worth_imitating(self) -> list[SampledTurn]:
         """The best episode's turns, without the detours, which only happened to do no harm."""
-        return [turn for turn in self.best.turns if turn not in self.best.detours]
+        best = self.best
+        return [turn for turn in best.turns if turn not in best.detours]
 
     @property
     def rewards_differ(self) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from needle.agent.backend import Task, TurnRequest
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.decoding.response import Response, calls_of
-from needle.model.request import Constraint, Request, allows
+from needle.model.request import Constraint, Request, allows, single_token_mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,12 +88,6 @@ def sample_turn(
         is_cut,
     )
     return response, turn
-
-
-def single_token_mask(token: int, words: int) -> np.ndarray:
-    mask = np.zeros(words, np.uint32)
-    mask[token // 32] = 1 << token % 32
-    return mask
 
 
 class _RolloutConstraint:

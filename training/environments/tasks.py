@@ -6,10 +6,9 @@ from typing import Any
 
 from needle.agent.chat.conversation import Message
 from needle.errors import DataError
-from needle.training.data.reader import _label
 from needle.training.data.sources import Record, Source, read_records
 from needle.training.data.turns import read_chat
-from needle.training.data.values import fields_of, list_field, located, text_field
+from needle.training.data.values import fields_of, label_field, list_field, located, text_field
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ def own_environment(source: Any) -> Any:
     """What `load_environment` takes for the environment that a named source comes with, or else None."""
     if _is_example(source):
         return source.partition("/")[0]
-    if is_benchmark(source):
+    if is_bfcl_multi_turn(source):
         from needle.training.evaluation import bfcl_multi_turn
 
         return bfcl_multi_turn.environment(source)
@@ -56,8 +55,7 @@ def _is_example(source: Any) -> bool:
     return isinstance(source, str) and source.startswith("example:") and "/" in source
 
 
-def is_benchmark(source: Any) -> bool:
-    """Whether `source` names test data, which must never be trained on."""
+def is_bfcl_multi_turn(source: Any) -> bool:
     return isinstance(source, str) and source.startswith("bfcl:multi_turn")
 
 
@@ -70,7 +68,7 @@ def _records(source: Any) -> Iterator[Record]:
             names = ", ".join(examples.ENVIRONMENTS)
             raise DataError(f"{source}: write example:NAME/train or example:NAME/test, with one of {names}")
         rows: Iterable[Mapping[str, Any]] = examples.tasks(name, split)
-    elif is_benchmark(source):
+    elif is_bfcl_multi_turn(source):
         from needle.training.evaluation import bfcl_multi_turn
 
         rows = bfcl_multi_turn.tasks(source)
@@ -91,11 +89,11 @@ def _read_task(row: Any, number: int, where: str) -> Task:
     if not all(isinstance(text, str) and text.strip() for text in follow_ups):
         raise DataError('"follow_ups" must be a list of the user\'s later messages, each as text')
     return Task(
-        id=_label(fields, "id") or str(number),
+        id=label_field(fields, "id") or str(number),
         row=dict(row),
         query=query,
         system=system or row_system or None,
-        category=_label(fields, "category"),
+        category=label_field(fields, "category"),
         follow_ups=tuple(follow_ups),
         context=context,
         where=where,

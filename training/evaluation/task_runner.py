@@ -16,7 +16,7 @@ from needle.agent.results import jsonable
 from needle.agent.schema.callables import layers
 from needle.training.environments.environment import MAX_INSTANCES, Environment
 from needle.training.environments.episode import Episode
-from needle.training.environments.tasks import Task, is_benchmark, read_tasks
+from needle.training.environments.tasks import Task, is_bfcl_multi_turn, read_tasks
 from needle.training.evaluation.folder import TASK_EPISODES, TASK_FORMAT
 from needle.training.evaluation.job import Job, draw
 from needle.training.evaluation.task_result import TaskEvaluation
@@ -29,7 +29,7 @@ def evaluate_tasks(job: Job, environment: Environment, samples: int, max_steps: 
         warnings.warn("at temperature 0, the model writes the same turns in every sample", stacklevel=3)
     draws = np.array([draw(job.options.seed, task.id) for task in tasks], np.uint64)
     chosen = job.choose(
-        draws, np.array([task.category for task in tasks]) if is_benchmark(job.data) else None
+        draws, np.array([task.category for task in tasks]) if is_bfcl_multi_turn(job.data) else None
     )
     digests = [_task_digest(task) for task in tasks]
     own = {"environment": _identity(environment), "samples": samples, "max_steps": max_steps}

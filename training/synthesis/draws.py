@@ -92,9 +92,8 @@ def _number(argument: ArgumentValue, known: list[Value], rng: Random) -> Value:
     spread = 2 if argument.is_identifier else 1
     digits = rng.randint(max(1 + 2 * argument.is_identifier, len(whole) - spread), len(whole) + spread)
     least, most = 10.0 ** (digits - 1), 10.0**digits - 1
-    if (
-        not argument.is_identifier and high - low > _NARROW_RANGE
-    ):  # a page count of 3,000 is valid, but absurd
+    # A page count of 3,000 is valid, but absurd.
+    if not argument.is_identifier and high - low > _NARROW_RANGE:
         least, most = float(text) / 3, float(text) * 3
     if text != written(old):
         least, most = -most, -least

@@ -80,7 +80,7 @@ class PenaltySchedule:
 
     @cached_property
     def _continued(self) -> dict[int, list[PenaltyTurn]]:
-        """The continuations by the index of their row. They are computed together, to share their prefixes."""
+        """The continuations by the index of their row. They share prefixes, so all are computed at once."""
         rows, rng = self._rows, np.random.default_rng(self._seed)
         last_messages = enumerate(row.messages[-1] for row in rows)
         unanswered = [index for index, last in last_messages if last.calls and last.is_target]

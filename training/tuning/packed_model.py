@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from needle.model import processor
 from needle.model.config import AttentionKind, ModelConfig
 from needle.model.params import Params
 from needle.model.rope import rope_rotation
@@ -94,4 +95,6 @@ def _attend(
 ) -> jax.Array:
     heads, layout = inputs
     window = None if kind.window is None else Window(kind.window, jnp.asarray(layout.positions))
-    return attend_in_pack(config.attention_dtype, heads, jnp.asarray(layout.ends), window)
+    # Without bfloat16 instructions, rounding each tile to that type takes a third of attention's time.
+    dtype = "float32" if processor.emulates_bfloat16() else config.attention_dtype
+    return attend_in_pack(dtype, heads, jnp.asarray(layout.ends), window)

@@ -12,9 +12,8 @@ from needle.agent.chat.call_syntax import JSON, AllowedTurns, lark_marker
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.decoding.escaped_grammar import EscapedRules
 from needle.agent.decoding.json_grammar import JsonRules
-from needle.agent.decoding.thinking import only
 from needle.errors import ToolError
-from needle.model.request import allows
+from needle.model.request import allows, single_token_mask
 from needle.model.tokenizer import Tokenizer
 
 # The parser holds one item for each key that could come next. The default of 2,000 is too few for a union of
@@ -111,7 +110,7 @@ class TurnConstraint:
             bits = np.pad(bits, (0, self._mask_words - len(bits)))
         for token in self._first_tokens[len(self._tokens) :][:1]:
             if allows(bits, token):
-                bits = only(token, bits)
+                bits = single_token_mask(token, len(bits))
         return bits
 
     def is_punctuation(self) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from needle.agent.chat.chat_format import ChatFormat
 from needle.errors import WeightsError
-from needle.model.request import Constraint, allows
+from needle.model.request import Constraint, allows, single_token_mask
 
 DEFAULT_BUDGET = 512
 
@@ -53,7 +53,7 @@ class ThinkingBudget:
         bits = self._grammar.allowed() if self._grammar else np.full(self._mask_words, 2**32 - 1, np.uint32)
         token = self._due_token()
         # In the middle of a character, the grammar allows neither token, and the character is finished first.
-        return only(token, bits) if token is not None and allows(bits, token) else bits
+        return single_token_mask(token, len(bits)) if token is not None and allows(bits, token) else bits
 
     def is_punctuation(self) -> bool:
         return self._grammar is None or self._grammar.is_punctuation()
@@ -74,10 +74,3 @@ class ThinkingBudget:
         if len(tokens) < self._budget or self._opening not in tokens or self._closing in tokens:
             return None
         return self._closing if self._tokenizer.to_bytes(tokens[-1:]).endswith(b"\n") else self._line_break
-
-
-def only(token: int, like: np.ndarray) -> np.ndarray:
-    """The mask that allows nothing but `token`."""
-    bits = np.zeros_like(like)
-    bits[token // 32] = 1 << token % 32
-    return bits

@@ -42,9 +42,8 @@ def docstring_of(function: Callable[..., Any]) -> str | None:
         if inspect.isroutine(layer):
             docstring = layer.__doc__ or inspect.getdoc(layer)
         elif isinstance(layer, functools.partial) or hasattr(layer, "__wrapped__"):
-            docstring = getattr(layer, "__dict__", {}).get(
-                "__doc__"
-            )  # its class's docstring describes the wrapper
+            # Its class's docstring describes the wrapper.
+            docstring = getattr(layer, "__dict__", {}).get("__doc__")
         else:
             docstring = layer.__call__.__doc__ or docstring_of(type(layer))
         if docstring:
