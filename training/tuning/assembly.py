@@ -25,6 +25,7 @@ from needle.training.tuning.schedule import SupervisedSchedule
 from needle.training.tuning.supervised import SupervisedObjective
 from needle.training.tuning.tasks import TaskSplit
 from needle.training.tuning.trainer import Scorer, Trainer
+from needle.training.tuning.whitening import whitening_for
 
 
 def build_trainer(
@@ -43,9 +44,17 @@ def build_trainer(
         schedule, score = _on_tasks(split, loaded, model, tokenizer, recipe)
     else:
         schedule, score = _on_rows(split, loaded, model, tokenizer, recipe)
-    objective = _objective(recipe, loaded)
+    objective, whitening = _objective(recipe, loaded), whitening_for(recipe, model, tokenizer)
     return Trainer(
-        recipe, start, model, schedule, objective, score if split.held_out else None, folder, logger
+        recipe,
+        start,
+        model,
+        schedule,
+        objective,
+        whitening,
+        score if split.held_out else None,
+        folder,
+        logger,
     )
 
 

@@ -76,7 +76,8 @@ class Recipe(_Table):
     no_call_weight: float = Field(ge=0, description="the weight, in tokens, of the decision not to call")
     variants: int = Field(ge=0, description="copies of each training row, with other values swapped in")
     kl_weight: float = Field(ge=0, description="the weight of the KL penalty; 0 turns it off")
-    replay: str = Field(description="the rows on which the KL penalty is computed")
+    replay: str = Field(description="the rows on which the model should stay as it is")
+    whiten: bool = Field(description="train LoRA on inputs that are whitened on the replay rows")
     held_out: float = Field(ge=0, lt=1, description="the share of rows kept for scoring, 200 at most")
     evaluations: Count = Field(description="how often the held-out rows are scored; the best is kept")
     checkpoint_every: Count = Field(description="steps between checkpoints")
@@ -106,11 +107,13 @@ class Recipe(_Table):
         return EpisodeSettings(*(getattr(self, key) for key in EpisodeSettings._fields))
 
     def stored(self) -> dict[str, Any]:
-        """Without the keys of other objectives, so that a supervised run of format 1 is still recognised."""
+        """Without the newer keys that it does not use, so that a run of format 1 is still recognised."""
         unused = _OPTIONAL_KEYS.keys() - _OBJECTIVE_KEYS[self.objective]
-        return self.model_dump(
-            mode="json", exclude=unused | ({"objective"} if self.objective == "supervised" else set())
-        )
+        if self.objective == "supervised":
+            unused.add("objective")
+        if not self.whiten:
+            unused.add("whiten")
+        return self.model_dump(mode="json", exclude=unused)
 
     @model_validator(mode="after")
     def _keys_fit_objective(self) -> "Recipe":
