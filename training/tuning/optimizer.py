@@ -19,9 +19,7 @@ class Optimizer:
         warmup = int(recipe.warmup * steps)
         peak = recipe.learning_rate
         self.rate = optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, steps)
-        adamw = optax.adamw(
-            self.rate, recipe.momentum, 0.99, weight_decay=recipe.weight_decay, mask=_matrices
-        )
+        adamw = optax.adamw(self.rate, b2=0.99, weight_decay=recipe.weight_decay, mask=_matrices)
         self._rule = optax.chain(optax.clip_by_global_norm(recipe.clip_norm), adamw)
         self.update = jax.jit(self._update, donate_argnums=0)
 

@@ -112,9 +112,9 @@ def _check_resumable(folder: TrainingFolder, settings: dict[str, Any]) -> None:
 def _difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
     if (was := old["recipe"].get("objective")) and "objective" not in new["recipe"]:
         return f"another recipe (objective {was} in its {SETTINGS}, not supervised)"
-    for key, value in _fixed_recipe(new).items():
-        if old["recipe"].get(key) != value:
-            return f"another recipe ({key} {old['recipe'].get(key)} in its {SETTINGS}, not {value})"
+    for key, value in ({"whiten": False} | _fixed_recipe(new)).items():
+        if (was := ({"whiten": False} | old["recipe"]).get(key)) != value:
+            return f"another recipe ({key} {was} in its {SETTINGS}, not {value})"
     if old["data"] != new["data"]:
         return f"other data, according to its {SETTINGS}"
     if old["start"].get("sha256") != new["start"].get("sha256"):

@@ -34,7 +34,6 @@ _OBJECTIVE_KEYS = {
     "dpo": (*EpisodeSettings._fields, "beta", "sft_weight"),
 }
 _OPTIONAL_KEYS = {key: None for keys in _OBJECTIVE_KEYS.values() for key in keys}
-_IMPLIED_IF_ABSENT = {"objective": "supervised", "whiten": False, "momentum": 0.9}  # in a stored recipe
 
 
 class _Table(BaseModel):
@@ -71,7 +70,6 @@ class Recipe(_Table):
     batch_size: Count = Field(description="the most rows in a step, over all devices")
     learning_rate: float = Field(gt=0, description="AdamW's peak rate, followed by a cosine decay to 0")
     warmup: float = Field(ge=0, lt=1, description="the share of steps in which the rate rises")
-    momentum: float = Field(ge=0, lt=1, description="AdamW's first decay rate, often called beta1")
     weight_decay: float = Field(ge=0, description="AdamW's weight decay, applied to matrices only")
     clip_norm: float = Field(gt=0, description="the gradient is clipped to this norm")
     call_weight: float = Field(ge=0, description="the weight, in tokens, of the decision to call")
@@ -111,7 +109,10 @@ class Recipe(_Table):
     def stored(self) -> dict[str, Any]:
         """Without the newer keys that it does not use, so that a run of format 1 is still recognised."""
         unused = _OPTIONAL_KEYS.keys() - _OBJECTIVE_KEYS[self.objective]
-        unused |= {key for key, value in _IMPLIED_IF_ABSENT.items() if getattr(self, key) == value}
+        if self.objective == "supervised":
+            unused.add("objective")
+        if not self.whiten:
+            unused.add("whiten")
         return self.model_dump(mode="json", exclude=unused)
 
     @model_validator(mode="after")

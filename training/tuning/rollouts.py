@@ -27,6 +27,7 @@ from needle.training.tuning.rows import TokenizedTurn, TurnTokenizer
 from needle.training.tuning.tasks import TaskSplit
 
 _MOST_FAULTY_TASKS = 16  # in a row, after which the environment is taken to be broken
+_STEPS_WITHOUT_REPLAY = 2  # the model has not moved far enough yet for replay to be worth its time
 
 
 class RolloutSchedule:
@@ -60,7 +61,7 @@ class RolloutSchedule:
         tasks = [self.split.train[index] for index in self._order.batch(step)]
         turns, metrics = self.learn_from(self._player(step, tuned), tasks, step)
         # With only the penalty to follow, Adam would take a full step back towards the starting model.
-        replayed = self._penalty.turns(step) if turns else []
+        replayed = self._penalty.turns(step) if turns and step >= _STEPS_WITHOUT_REPLAY else []
         return Step([*turns, *replayed], metrics)
 
     def sample_groups(self, player: Player, tasks: Sequence[Task]) -> tuple[list[Group], dict[str, float]]:
