@@ -34,6 +34,7 @@ _OBJECTIVE_KEYS = {
     "dpo": (*EpisodeSettings._fields, "beta", "sft_weight"),
 }
 _OPTIONAL_KEYS = {key: None for keys in _OBJECTIVE_KEYS.values() for key in keys}
+IMPLIED_IF_ABSENT = {"objective": "supervised", "kl_temperature": 1.0, "whiten": False}  # in a stored recipe
 
 
 class _Table(BaseModel):
@@ -76,6 +77,7 @@ class Recipe(_Table):
     no_call_weight: float = Field(ge=0, description="the weight, in tokens, of the decision not to call")
     variants: int = Field(ge=0, description="copies of each training row, with other values swapped in")
     kl_weight: float = Field(ge=0, description="the weight of the KL penalty; 0 turns it off")
+    kl_temperature: float = Field(ge=1, le=100, description="above 1, the KL penalty also keeps margins")
     replay: str = Field(description="the rows on which the model should stay as it is")
     whiten: bool = Field(description="train LoRA on inputs that are whitened on the replay rows")
     held_out: float = Field(ge=0, lt=1, description="the share of rows kept for scoring, 200 at most")
@@ -109,10 +111,7 @@ class Recipe(_Table):
     def stored(self) -> dict[str, Any]:
         """Without the newer keys that it does not use, so that a run of format 1 is still recognised."""
         unused = _OPTIONAL_KEYS.keys() - _OBJECTIVE_KEYS[self.objective]
-        if self.objective == "supervised":
-            unused.add("objective")
-        if not self.whiten:
-            unused.add("whiten")
+        unused |= {key for key, value in IMPLIED_IF_ABSENT.items() if getattr(self, key) == value}
         return self.model_dump(mode="json", exclude=unused)
 
     @model_validator(mode="after")
