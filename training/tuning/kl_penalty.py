@@ -42,8 +42,8 @@ class Replay(NamedTuple):
 # A replayed catalogue costs as much as several rows, so not every step has one.
 BESIDE_ROWS = Replay(2, 0.5)
 # All episodes of an environment teach one habit, such as looking something up first. Without many rows on
-# which that habit is wrong, the model takes it to every other tool. The first tokens of a reply decide whether
-# to call and which tool, and leaving out the rest saves nearly half of the time.
+# which that habit is wrong, the model takes it to every other tool. The first tokens of a reply decide
+# whether to call and which tool, and leaving out the rest saves nearly half of the time.
 BESIDE_EPISODES = Replay(1, 2, opening_tokens=16)
 
 
