@@ -50,7 +50,7 @@ def small(monkeypatch, tmp_path):
     monkeypatch.setattr(
         evaluation, "evaluate", lambda *a, **k: evaluate(*a, **k | {"limit": 2, "max_new_tokens": 8})
     )
-    brief = {"steps": 1, "variants": 0, "held_out": 0, "kl_weight": 0, "whiten": False, "batch_size": 2}
+    brief = {"steps": 1, "variants": 0, "held_out": 0, "kl_weight": 0, "batch_size": 2}
     episodes = {"samples": 2, "branches": 0, "max_new_tokens": 8}
 
     def load_brief_recipe(name, given, limits):

@@ -5,7 +5,7 @@ from typing import Literal
 import needle
 
 OPTIONS = {"kl_weight": 0, "learning_rate": 0.005, "batch_size": 2, "dtype": "float32", "progress": False}
-EPISODES = {"whiten": False, "samples": 3, "max_new_tokens": 48, "max_steps": 2}
+EPISODES = {"samples": 3, "max_new_tokens": 48, "max_steps": 2}
 
 
 class Switch:

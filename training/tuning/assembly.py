@@ -25,7 +25,6 @@ from needle.training.tuning.schedule import SupervisedSchedule
 from needle.training.tuning.supervised import SupervisedObjective
 from needle.training.tuning.tasks import TaskSplit
 from needle.training.tuning.trainer import Scorer, Trainer
-from needle.training.tuning.whitening import whitening_for
 
 
 def build_trainer(
@@ -44,17 +43,9 @@ def build_trainer(
         schedule, score = _on_tasks(split, loaded, model, tokenizer, recipe)
     else:
         schedule, score = _on_rows(split, loaded, model, tokenizer, recipe)
-    objective, whitening = _objective(recipe, loaded), whitening_for(recipe, model, tokenizer)
+    objective = _objective(recipe, loaded)
     return Trainer(
-        recipe,
-        start,
-        model,
-        schedule,
-        objective,
-        whitening,
-        score if split.held_out else None,
-        folder,
-        logger,
+        recipe, start, model, schedule, objective, score if split.held_out else None, folder, logger
     )
 
 

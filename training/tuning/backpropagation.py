@@ -80,16 +80,6 @@ class TrainableModel:
         for pack, share in zip(packs, np.split(self.devices.gather(x), len(packs)), strict=True):
             yield from ((turn, share[rows]) for turn, rows in zip(pack.turns, pack.reply_rows, strict=True))
 
-    def linear_inputs(self, current: Round) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
-        """For each tuned layer, the inputs [packs, T, in] of its linear layers in the starting model."""
-        layout = self.devices.split(joint_layout(current.packs))
-        x = self._lower_states(UNTUNED, current, layout)
-        for layer, frozen in list(self._replicated["blocks"].items())[self.method.frozen_layers :]:
-            x, inputs = self._layers.traced_block(layer, layout, frozen, x)
-            shape = len(current.packs), len(x) // len(current.packs), -1
-            yield layer, {name: self.devices.gather(rows).reshape(shape) for name, rows in inputs.items()}
-        current.lower_states = None
-
     def evaluate_round(
         self, tuned: Params, current: Round, term: TokenTerm
     ) -> Iterator[tuple[TokenizedTurn, dict[str, np.ndarray]]]:
@@ -141,7 +131,11 @@ class TrainableModel:
     ) -> jax.Array:
         """The last hidden states [T, D]. What the backward pass needs is appended to `tape`, if given."""
         blocks, lowest = list(self._replicated["blocks"].items()), self.method.frozen_layers
-        x = self._lower_states(tuned, current, layout)
+        if (x := current.lower_states) is None:
+            x = self._layers.embed(layout, self._replicated["vocabulary"], tuned["vocabulary"])
+            for layer, frozen in blocks[:lowest]:
+                x = self._layers.block(layer, layout, frozen, {}, x)
+            current.lower_states = x if lowest else None
         # One long prompt can make a pack larger than the recipe allows for.
         oversized = len(x) > self.devices.count * round_up(self._pack_tokens, TILE)
         for layer, frozen in blocks[lowest:]:
@@ -155,15 +149,6 @@ class TrainableModel:
             else:
                 x, backward = jax.vjp(block, weights, x)
                 tape.append((layer, backward))
-        return x
-
-    def _lower_states(self, tuned: Params, current: Round, layout: PackLayout) -> jax.Array:
-        if (x := current.lower_states) is None:
-            lowest = self.method.frozen_layers
-            x = self._layers.embed(layout, self._replicated["vocabulary"], tuned["vocabulary"])
-            for layer, frozen in list(self._replicated["blocks"].items())[:lowest]:
-                x = self._layers.block(layer, layout, frozen, {}, x)
-            current.lower_states = x if lowest else None
         return x
 
     def _backward(self, tuned: Params, layout: PackLayout, tape: Tape, dx: Any, gradients: Params) -> None:

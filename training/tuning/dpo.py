@@ -81,7 +81,7 @@ class DpoObjective:
     """Besides "loss" and "kl", it reports the pairs' mean "margin" and their "accuracy"."""
 
     def __init__(self, recipe: Recipe):
-        self._recipe = recipe
+        self._kl_weight = recipe.kl_weight
         self._beta, self._sft_weight = recipe.beta or 0.0, recipe.sft_weight or 0.0
 
     def loss(self, batch: PackedBatch) -> dict[str, float]:
@@ -101,7 +101,7 @@ class DpoObjective:
         for turn, slope in zip(turns, slopes[pair_of], strict=True):
             weight = turn.sign * slope + sft * (turn.sign > 0)
             inputs[turn] = turn.reply, np.full(turn.reply_length, weight, np.float32)
-        metrics = backward_with_penalty(batch, TokenTerm(_weighted_cross_entropy, inputs), self._recipe)
+        metrics = backward_with_penalty(batch, TokenTerm(_weighted_cross_entropy, inputs), self._kl_weight)
         surprise = sum(float(values[turn]["cross_entropy"].sum()) for turn in chosen)
         return metrics | {
             "loss": float(np.logaddexp(0, -margins).mean()) + sft * surprise,

@@ -86,7 +86,7 @@ class GrpoObjective:
         self._recipe, self._call_token = recipe, call_token
 
     def loss(self, batch: PackedBatch) -> dict[str, float]:
-        return backward_with_penalty(batch, self.term(batch), self._recipe, "episode_kl")
+        return backward_with_penalty(batch, self.term(batch), self._recipe.kl_weight, "episode_kl")
 
     def term(self, batch: PackedBatch) -> TokenTerm:
         turns = [turn for turn in batch.turns if isinstance(turn, AdvantageTurn)]

@@ -7,10 +7,9 @@ to stop calling.
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from needle.training.tuning.batches import batches, catalogue_groups
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.rows import TokenizedTurn, TurnTokenizer, read_rows
 
+_REPLAY_EVERY = 2  # steps; a replayed catalogue costs as much as several rows, so not every step has one
 _MAX_REPLAYED_BATCHES = 64
 _CONTINUE_ONE_IN = 4  # of the rows that end at a call
 _MAX_CONTINUED_ROWS = 256
@@ -33,20 +33,6 @@ class PenaltyTurn(TokenizedTurn):
     starting_states: np.ndarray  # [reply, D]: the starting model's last hidden states
 
 
-class Replay(NamedTuple):
-    every: int  # steps
-    share: float  # the replayed rows of such a step, as a multiple of the batch size
-    opening_tokens: int | None = None  # if set, only so many tokens of each row's first reply count
-
-
-# A replayed catalogue costs as much as several rows, so not every step has one.
-BESIDE_ROWS = Replay(2, 0.5)
-# All episodes of an environment teach one habit, such as looking something up first. Without many rows on
-# which that habit is wrong, the model takes it to every other tool. The first tokens of a reply decide
-# whether to call and which tool, and leaving out the rest saves nearly half of the time.
-BESIDE_EPISODES = Replay(1, 2, opening_tokens=16)
-
-
 class PenaltySchedule:
     """The starting model's states are computed when they are first needed, for a bounded number of turns."""
 
@@ -56,12 +42,11 @@ class PenaltySchedule:
         tokenizer: TurnTokenizer,
         starting_states: StartingStates,
         recipe: Recipe,
-        plan: Replay = BESIDE_ROWS,
     ):
         self._rows, self._tokenizer, self._starting_states = rows, tokenizer, starting_states
-        self._seed, self._plan = recipe.seed, plan
+        self._seed = recipe.seed
         self._replay = [row.conversation for row in read_rows(recipe.replay)] if recipe.kl_weight else []
-        size = max(1, int(recipe.batch_size * plan.share))
+        size = max(1, recipe.batch_size // 2)
         order = batches(catalogue_groups(self._replay), size, recipe.seed) if self._replay else ()
         self._batches = list(islice(order, _MAX_REPLAYED_BATCHES))
         self._replayed: dict[int, list[PenaltyTurn]] = {}
@@ -71,18 +56,14 @@ class PenaltySchedule:
         if not self._replay:
             return []
         turns = [turn for index in batch for turn in self._continued.get(index, ())]
-        cycle, rest = divmod(step, self._plan.every)
+        cycle, rest = divmod(step, _REPLAY_EVERY)
         return turns if rest else turns + self._replayed_batch(cycle % _MAX_REPLAYED_BATCHES)
 
     def _replayed_batch(self, number: int) -> list[PenaltyTurn]:
         if number not in self._replayed:
-            turns = [turn for i in self._batches[number] for turn in self._turns_of(self._replay[i])]
+            turns = [turn for i in self._batches[number] for turn in self._tokenizer.turns(self._replay[i])]
             self._replayed[number] = _with_states(turns, self._starting_states(turns))
         return self._replayed[number]
-
-    def _turns_of(self, row: Conversation) -> list[TokenizedTurn]:
-        turns, most = self._tokenizer.turns(row), self._plan.opening_tokens
-        return [replace(turn, ids=turn.ids[: turn.start + most]) for turn in turns[:1]] if most else turns
 
     @cached_property
     def _continued(self) -> dict[int, list[PenaltyTurn]]:

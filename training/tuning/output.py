@@ -26,7 +26,6 @@ from needle.training.tuning.folder import (
     TENSORBOARD,
     TrainingFolder,
 )
-from needle.training.tuning.recipe import IMPLIED_IF_ABSENT
 
 # These recipe keys may change when a run is resumed, for instance after it ran out of memory.
 _CHANGEABLE_KEYS = ("checkpoint_every", "tensorboard", "pack_tokens", "rematerialize", "tool_timeout")
@@ -111,9 +110,11 @@ def _check_resumable(folder: TrainingFolder, settings: dict[str, Any]) -> None:
 
 
 def _difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
-    for key, value in (IMPLIED_IF_ABSENT | _fixed_recipe(new)).items():
-        if (was := (IMPLIED_IF_ABSENT | old["recipe"]).get(key)) != value:
-            return f"another recipe ({key} {was} in its {SETTINGS}, not {value})"
+    if (was := old["recipe"].get("objective")) and "objective" not in new["recipe"]:
+        return f"another recipe (objective {was} in its {SETTINGS}, not supervised)"
+    for key, value in _fixed_recipe(new).items():
+        if old["recipe"].get(key) != value:
+            return f"another recipe ({key} {old['recipe'].get(key)} in its {SETTINGS}, not {value})"
     if old["data"] != new["data"]:
         return f"other data, according to its {SETTINGS}"
     if old["start"].get("sha256") != new["start"].get("sha256"):

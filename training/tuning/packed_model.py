@@ -34,7 +34,6 @@ class PackedModel:
         self._project = {kind: jax.jit(devices.each(partial(_project, method, kind))) for kind in kinds}
         self._attend = {kind: jax.jit(devices.each(partial(_attend, config, kind))) for kind in kinds}
         self._finish = jax.jit(devices.each(partial(_finish, method)))
-        self._linear_inputs = jax.jit(devices.each(partial(_linear_inputs, method)))
         self._select = jax.jit(devices.each(lambda _, inputs: inputs[0][inputs[1]]))
 
         def head(
@@ -58,14 +57,6 @@ class PackedModel:
         kind = self._config.attention_kind(layer)
         heads = self._project[kind]((frozen, tuned), (x, layout.positions))
         return self._finish((frozen, tuned), (x, self._attend[kind]((), (heads, layout))))
-
-    def traced_block(
-        self, layer: int, layout: PackLayout, frozen: Params, x: jax.Array
-    ) -> tuple[jax.Array, dict[str, jax.Array]]:
-        """The untuned block's output [T, D], and the input [T, in] of each of its linear layers."""
-        kind = self._config.attention_kind(layer)
-        heads = self._project[kind]((frozen, {}), (x, layout.positions))
-        return self._linear_inputs(frozen, (x, self._attend[kind]((), (heads, layout))))
 
     def select(self, chunk: ReplyChunk, x: jax.Array) -> jax.Array:
         """[T, D] -> [R, D]"""
@@ -97,21 +88,6 @@ def _project(method: Method, kind: AttentionKind, params: Pair, inputs: tuple[ja
 
 def _finish(method: Method, params: Pair, inputs: tuple[jax.Array, jax.Array]) -> jax.Array:
     return method.block(*params).finish(*inputs)
-
-
-def _linear_inputs(
-    method: Method, frozen: Params, inputs: tuple[jax.Array, jax.Array]
-) -> tuple[jax.Array, dict[str, jax.Array]]:
-    block = method.block(frozen, {})
-    seen = {"qkv": block.attention_norm(inputs[0])}
-
-    def record(name: str, linear: Callable[[jax.Array], jax.Array], rows: jax.Array) -> jax.Array:
-        seen[name] = rows
-        return linear(rows)
-
-    for name in "output", "gate_up", "down":
-        setattr(block, name, partial(record, name, getattr(block, name)))
-    return block.finish(*inputs), seen
 
 
 def _attend(

@@ -34,7 +34,6 @@ _OBJECTIVE_KEYS = {
     "dpo": (*EpisodeSettings._fields, "beta", "sft_weight"),
 }
 _OPTIONAL_KEYS = {key: None for keys in _OBJECTIVE_KEYS.values() for key in keys}
-IMPLIED_IF_ABSENT = {"objective": "supervised", "kl_temperature": 1.0, "whiten": False}  # in a stored recipe
 
 
 class _Table(BaseModel):
@@ -77,9 +76,7 @@ class Recipe(_Table):
     no_call_weight: float = Field(ge=0, description="the weight, in tokens, of the decision not to call")
     variants: int = Field(ge=0, description="copies of each training row, with other values swapped in")
     kl_weight: float = Field(ge=0, description="the weight of the KL penalty; 0 turns it off")
-    kl_temperature: float = Field(ge=1, le=100, description="above 1, the KL penalty also keeps margins")
-    replay: str = Field(description="the rows on which the model should stay as it is")
-    whiten: bool = Field(description="train LoRA on inputs that are whitened on the replay rows")
+    replay: str = Field(description="the rows on which the KL penalty is computed")
     held_out: float = Field(ge=0, lt=1, description="the share of rows kept for scoring, 200 at most")
     evaluations: Count = Field(description="how often the held-out rows are scored; the best is kept")
     checkpoint_every: Count = Field(description="steps between checkpoints")
@@ -109,10 +106,11 @@ class Recipe(_Table):
         return EpisodeSettings(*(getattr(self, key) for key in EpisodeSettings._fields))
 
     def stored(self) -> dict[str, Any]:
-        """Without the newer keys that it does not use, so that a run of format 1 is still recognised."""
+        """Without the keys of other objectives, so that a supervised run of format 1 is still recognised."""
         unused = _OPTIONAL_KEYS.keys() - _OBJECTIVE_KEYS[self.objective]
-        unused |= {key for key, value in IMPLIED_IF_ABSENT.items() if getattr(self, key) == value}
-        return self.model_dump(mode="json", exclude=unused)
+        return self.model_dump(
+            mode="json", exclude=unused | ({"objective"} if self.objective == "supervised" else set())
+        )
 
     @model_validator(mode="after")
     def _keys_fit_objective(self) -> "Recipe":

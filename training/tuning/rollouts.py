@@ -19,7 +19,7 @@ from needle.training.tuning.backpropagation import TrainableModel
 from needle.training.tuning.batches import BatchOrder
 from needle.training.tuning.devices import local
 from needle.training.tuning.held_out import backend_on
-from needle.training.tuning.kl_penalty import BESIDE_EPISODES, PenaltySchedule
+from needle.training.tuning.kl_penalty import PenaltySchedule
 from needle.training.tuning.objective import Step
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.result import EnvironmentFaultWarning
@@ -27,7 +27,6 @@ from needle.training.tuning.rows import TokenizedTurn, TurnTokenizer
 from needle.training.tuning.tasks import TaskSplit
 
 _MOST_FAULTY_TASKS = 16  # in a row, after which the environment is taken to be broken
-_STEPS_WITHOUT_REPLAY = 2  # the model has not moved far enough yet for replay to be worth its time
 
 
 class RolloutSchedule:
@@ -50,7 +49,7 @@ class RolloutSchedule:
         self._start = replace(start, least_support=None)
         self._order = BatchOrder([list(range(len(split.train)))], recipe)
         self.rows, self.steps = len(split.train), self._order.steps
-        self._penalty = PenaltySchedule([], tokenizer, model.starting_states, recipe, BESIDE_EPISODES)
+        self._penalty = PenaltySchedule([], tokenizer, model.starting_states, recipe)
         self._cuts_answers = not (self.needs_answers or split.environment.reads_answers)
         self._faulty_in_a_row = 0
 
@@ -61,7 +60,7 @@ class RolloutSchedule:
         tasks = [self.split.train[index] for index in self._order.batch(step)]
         turns, metrics = self.learn_from(self._player(step, tuned), tasks, step)
         # With only the penalty to follow, Adam would take a full step back towards the starting model.
-        replayed = self._penalty.turns(step) if turns and step >= _STEPS_WITHOUT_REPLAY else []
+        replayed = self._penalty.turns(step) if turns else []
         return Step([*turns, *replayed], metrics)
 
     def sample_groups(self, player: Player, tasks: Sequence[Task]) -> tuple[list[Group], dict[str, float]]:

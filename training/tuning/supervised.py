@@ -18,7 +18,6 @@ from needle.training.tuning.rows import TokenizedTurn
 
 # The penalty is averaged over at least this many tokens. Otherwise a few tokens could dominate the gradient.
 _MIN_PENALTY_TOKENS = 64
-_SOFTENED_TOKENS = 8
 # Rounding can give a probability of 1, which would make the loss of its complement infinite.
 _MARGIN = 1e-4
 
@@ -32,7 +31,7 @@ class SupervisedObjective:
 
     def loss(self, batch: PackedBatch) -> dict[str, float]:
         labelled = [turn for turn in batch.turns if not isinstance(turn, PenaltyTurn)]
-        return backward_with_penalty(batch, self._reply_term(labelled), self._recipe)
+        return backward_with_penalty(batch, self._reply_term(labelled), self._recipe.kl_weight)
 
     def _reply_term(self, turns: Sequence[TokenizedTurn]) -> TokenTerm:
         weights = {turn: self._reply_weights(turn) for turn in turns}
@@ -54,19 +53,18 @@ class SupervisedObjective:
 
 
 def backward_with_penalty(
-    batch: PackedBatch, term: TokenTerm, recipe: Recipe, *names: str
+    batch: PackedBatch, term: TokenTerm, kl_weight: float, *names: str
 ) -> dict[str, float]:
     """Backpropagate `term` and the batch's KL penalty. Returns "loss", "kl" and the term's other `names`."""
     turns = [turn for turn in batch.turns if isinstance(turn, PenaltyTurn)]
-    weight = recipe.kl_weight / max(sum(turn.reply_length for turn in turns), _MIN_PENALTY_TOKENS)
-    numbers = np.array([weight, recipe.kl_temperature], np.float32)
+    weight = kl_weight / max(sum(turn.reply_length for turn in turns), _MIN_PENALTY_TOKENS)
     penalty_term = TokenTerm(
-        _penalty_loss if recipe.kl_temperature == 1 else _softened_penalty_loss,
-        {turn: (turn.starting_states, np.tile(numbers, (turn.reply_length, 1))) for turn in turns},
+        _penalty_loss,
+        {turn: (turn.starting_states, np.full(turn.reply_length, weight, np.float32)) for turn in turns},
     )
     sums, penalty = batch.backward(term, penalty_term)
     return {name: sums[name] for name in ("loss", *names)} | {
-        "kl": penalty.get("loss", 0.0) / (recipe.kl_weight or 1)
+        "kl": penalty.get("loss", 0.0) / (kl_weight or 1)
     }
 
 
@@ -79,13 +77,8 @@ def _reply_loss(logits: jax.Array, inputs: Any, _: OutputHead) -> dict[str, jax.
 
 
 def _penalty_loss(logits: jax.Array, inputs: Any, starting_head: OutputHead) -> dict[str, jax.Array]:
-    states, numbers = inputs  # [R, D], [R, 2]
-    return {"loss": numbers[:, 0] * kl_divergence(logits, starting_head(states))}
-
-
-def _softened_penalty_loss(logits: jax.Array, inputs: Any, starting_head: OutputHead) -> dict[str, jax.Array]:
-    states, numbers = inputs  # [R, D], [R, 2]
-    return {"loss": numbers[:, 0] * softened_kl_divergence(logits, starting_head(states), numbers[:, 1])}
+    states, weights = inputs  # [R, D], [R]
+    return {"loss": weights * kl_divergence(logits, starting_head(states))}
 
 
 def _decision_loss(logits: jax.Array, labels: jax.Array, call_tokens: jax.Array) -> jax.Array:
@@ -105,21 +98,6 @@ def kl_divergence(logits: jax.Array, reference: jax.Array) -> jax.Array:
     return jax.nn.logsumexp(logits, axis=-1) + (jnp.exp(log_reference) * (log_reference - logits)).sum(
         axis=-1
     )
-
-
-def softened_kl_divergence(logits: jax.Array, reference: jax.Array, temperatures: jax.Array) -> jax.Array:
-    """As in distillation, the divergence at a temperature, times its square: [R, V], [R, V], [R] -> [R].
-
-    Where the reference is sure, the plain divergence stays near 0 until the model has almost changed its
-    choice. This one notices the margin shrinking. It covers only the tokens that either model finds likely,
-    because the rest of the vocabulary would hold most of the softened probability.
-    """
-    own, other = (each - each.max(axis=-1, keepdims=True) for each in (logits, reference))
-    likely = jax.lax.top_k(jax.lax.stop_gradient(jnp.maximum(own, other)), _SOFTENED_TOKENS)[1]
-    own, other = (
-        jnp.take_along_axis(each, likely, -1) / temperatures[:, None] for each in (logits, reference)
-    )
-    return temperatures**2 * kl_divergence(own, other)
 
 
 @jax.custom_vjp

@@ -23,7 +23,6 @@ from needle.training.tuning.objective import Objective, Schedule
 from needle.training.tuning.optimizer import Optimizer, TrainState, norm
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.scores import ranking_score, unit_of
-from needle.training.tuning.whitening import Whitening
 
 Scorer = Callable[[Params], tuple[dict[str, Any], Calibration]]
 
@@ -35,7 +34,6 @@ class Trainer:
     model: TrainableModel
     schedule: Schedule
     objective: Objective
-    whitening: Whitening
     score: Scorer | None  # scores a model's parameters on the held-out rows, if there are any
     folder: TrainingFolder
     logger: MetricsLogger
@@ -60,7 +58,7 @@ class Trainer:
                 rate = float(optimizer.rate(step - 1))
                 self.logger.add({"event": "step", "step": step, **metrics, "learning_rate": rate})
                 if step == steps or (step in evaluated and self.score):
-                    self._keep_if_best(step, local(self.whitening.factors(state.tuned)))
+                    self._keep_if_best(step, local(state.tuned))
         wait_for_all("trained")
         self.logger.add({"event": "end", "step": steps})
 
@@ -84,16 +82,13 @@ class Trainer:
 
     def _gradients(self, state: TrainState, step: int) -> tuple[Params | None, dict[str, float]]:
         started = time.perf_counter()
-        tuned = self.whitening.factors(state.tuned)
-        turns, metrics = self.schedule.step(step - 1, tuned)
+        turns, metrics = self.schedule.step(step - 1, state.tuned)
         if not turns:
             return None, {"loss": 0.0, **metrics, "tokens": 0, "seconds": _since(started)}
-        batch = PackedBatch(self.model, tuned, turns)
-        losses = self.objective.loss(batch)
-        gradients = self.whitening.gradients(batch.gradients)
-        metrics = losses | {"gradient_norm": float(norm(gradients))} | metrics
+        batch = PackedBatch(self.model, state.tuned, turns)
+        metrics = self.objective.loss(batch) | {"gradient_norm": float(norm(batch.gradients))} | metrics
         self._check_finite(step, *metrics.values())
-        return gradients, metrics | {"tokens": batch.tokens, "seconds": _since(started)}
+        return batch.gradients, metrics | {"tokens": batch.tokens, "seconds": _since(started)}
 
     def _check_finite(self, step: int, *numbers: float) -> None:
         if not all(map(math.isfinite, numbers)):

@@ -17,7 +17,7 @@ from needle.cli import main
 from needle.training.data import read_examples
 from needle.training.tuning import held_out
 from needle.training.tuning.held_out import fit_platt_scaling
-from needle.training.tuning.kl_penalty import BESIDE_EPISODES, PenaltySchedule
+from needle.training.tuning.kl_penalty import PenaltySchedule
 from needle.training.tuning.recipe import load_recipe
 from needle.training.tuning.rows import TurnTokenizer, read_rows, read_split
 from needle.training.tuning.schedule import SupervisedSchedule
@@ -128,21 +128,6 @@ def test_rows_that_end_at_a_call_get_a_kl_penalty_after_a_result(tiny_weights, t
     prompts = [chat.tokenizer.decode(turn.ids[: turn.start]) for turn in penalty.turns(1, list(range(8)))]
     assert len(prompts) == 2
     assert all("<|role|>tool\n" in prompt and prompt.endswith("assistant\n") for prompt in prompts)
-
-
-def test_every_step_beside_episodes_replays_the_openings_of_new_rows(tiny_weights, tmp_path):
-    chat, computed = load_chat_format(tiny_weights), []
-
-    def states(turns):
-        computed.extend(turns)
-        return {turn: np.zeros((turn.reply_length, 4)) for turn in turns}
-
-    replay = write_rows(tmp_path / "replay.jsonl", lamp_rows(12))
-    recipe = load_recipe("grpo", {"batch_size": 2, "replay": str(replay)})
-    penalty = PenaltySchedule([], TurnTokenizer(chat, 999), states, recipe, BESIDE_EPISODES)
-    turns = [turn for step in (0, 1, 1) for turn in penalty.turns(step)]
-    assert (len(turns), len({turn.ids.tobytes() for turn in turns}), len(computed)) == (12, 8, 8)
-    assert {turn.reply_length for turn in turns} == {16}
 
 
 def test_context_only_turns_carry_no_loss_in_variants_or_the_kl_penalty(tiny_weights, tmp_path):

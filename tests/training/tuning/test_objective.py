@@ -21,7 +21,7 @@ from needle.training.tuning.methods import method_for
 from needle.training.tuning.packing import joint_layout, pack_rounds
 from needle.training.tuning.recipe import load_recipe
 from needle.training.tuning.rows import TokenizedTurn
-from needle.training.tuning.supervised import SupervisedObjective, kl_divergence, softened_kl_divergence
+from needle.training.tuning.supervised import SupervisedObjective
 
 LENGTH = 200
 
@@ -147,14 +147,3 @@ def test_an_epoch_has_each_row_once_and_keeps_catalogues_together():
     assert sorted(map(len, first)) == [3, 3, 3, 4, 4, 4]
     assert sum(any(set(batch) <= set(group) for group in groups) for batch in first) == 5
     assert first != second
-
-
-def test_the_softened_penalty_notices_a_shrinking_margin_but_not_the_unlikely_tokens():
-    reference = jnp.concatenate([jnp.array([12.0, 0.0]), jnp.full(5000, -30.0)])[None]
-    shrunk, temperature = reference.at[0, 1].add(4), jnp.array([4.0])
-    sure, less_sure = jax.nn.softmax(jnp.array([[3.0, 0.0], [3.0, 1.0]]))
-    expected = 16 * (sure * jnp.log(sure / less_sure)).sum()
-    assert kl_divergence(shrunk, reference)[0] < 0.001
-    np.testing.assert_allclose(softened_kl_divergence(shrunk, reference, temperature), expected, rtol=0.01)
-    assert softened_kl_divergence(reference.at[0, 100:].add(1), reference, temperature)[0] < 0.001
-    assert softened_kl_divergence(reference.at[0, 4000].add(45), reference, temperature)[0] > 1

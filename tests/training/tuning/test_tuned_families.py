@@ -65,7 +65,7 @@ def test_a_tuned_model_calls_in_its_own_syntax_and_answers(decoder, chat, call, 
     # The model is sure of one state for each query, so only a branch in its own syntax can earn the reward.
     options = {"environment": DarkRoom, "steps": 1, "samples": 2, "max_new_tokens": 64, "dtype": "float32"}
     run = needle.finetune(
-        [{"query": "up"}], tmp_path / "grpo", weights=tuned, recipe="grpo", whiten=False, **QUICK | options
+        [{"query": "up"}], tmp_path / "grpo", weights=tuned, recipe="grpo", **QUICK | options
     )
     [step] = [entry for entry in run.metrics if entry["event"] == "step"]
     assert (step["reward"], step["explored_groups"]) == (0, 1) and step["gradient_norm"] > 0
