@@ -32,6 +32,7 @@ CATEGORIES: dict[str, Callable[[Scene], Posed]] = {
 # The same tools then appear with a condition that holds and with one that does not.
 _OPPOSITES = {"condition_met": "condition_unmet", "condition_unmet": "condition_met"}
 _CATEGORIES_IN_A_WORLD = 3
+_SINGLE_CALL = ("optional_arguments", "optional_arguments", "copy_text", "no_arguments")
 _MOST_TOOLS = 7
 _MOST_TRIES = 200
 _SYSTEMS = (
@@ -44,6 +45,14 @@ _SYSTEMS = (
 def generate(split: str, size: int) -> list[Row]:
     """The split's first `size` tasks. Every 24 in training, and every 12 otherwise, cover all categories."""
     return list(islice(chain.from_iterable(_worlds(split)), size))
+
+
+def single_call_world(number: int) -> list[Row]:
+    """Eight training tasks on one catalogue, nearly all of which are about the arguments of one call."""
+    choices, rng = domains("training"), Random(f"single_call/{number}")
+    while not (rows := _world(rng, choices[number % len(choices)], list(_SINGLE_CALL), is_training=True)):
+        pass
+    return [{"id": f"single-{number}-{place}"} | row for place, row in enumerate(rows)]
 
 
 def _worlds(split: str) -> Iterator[list[Row]]:
