@@ -44,6 +44,23 @@ class _ScoredRow(NamedTuple):
     output: Sequence[int] = ()  # before this row; kept only for a logits processor
 
 
+@dataclass
+class _LayerStates:
+    """The outputs [T, D] of some layers in one forward pass."""
+
+    layers: set[int]
+    outputs: dict[int, jax.Array] = field(default_factory=dict)
+
+    def observe(self, layer: int, x: jax.Array) -> None:
+        if layer in self.layers:
+            self.outputs[layer] = x
+
+    def rows(self, layers: Sequence[int], first: int, count: int) -> np.ndarray | None:
+        """[count, layers, D]"""
+        chosen = [np.asarray(self.outputs[layer])[first : first + count] for layer in layers]
+        return np.stack(chosen, axis=1) if chosen else None
+
+
 @dataclass(eq=False)
 class Engine:
     """A model and its store of prefixes. It holds no request's state, so threads may share it."""
@@ -147,7 +164,7 @@ class Batch:
         active = self.active
         ids: list[int] = []
         spans: list[Span] = []
-        drafts: list[tuple[Generation, list[DraftPosition]]] = []
+        drafts: list[tuple[Generation, list[DraftPosition], int]] = []  # with the first position's row
         scored_rows: list[_ScoredRow] = []
         policy = DraftPolicy(self._config.precision, len(active))
         # Requests that are decoding go first, and prompts take the rows that are left.
@@ -166,24 +183,27 @@ class Batch:
                 generation.cache.tokens += new
             else:
                 drafted = generation.draft(room - len(new), policy)
-                drafts.append((generation, drafted))
+                first_row = len(ids) + len(uncached) - 1
+                drafts.append((generation, drafted, first_row))
                 draft = [entry.token for entry in drafted[:-1] if entry.token is not None]
                 for offset, entry in enumerate(drafted):
                     if entry.scored:
-                        row, place = len(ids) + len(uncached) - 1 + offset, len(generation.output) + offset
+                        row, place = first_row + offset, len(generation.output) + offset
                         output = generation.ids + draft[:offset] if generation.request.processor else ()
                         scored_rows.append(_ScoredRow(row, generation.request, place, entry.allowed, output))
                 new += draft
             spans.append(Span(generation.cache, position, len(new)))
             ids += new
-        x = hidden_states(self._config, self._params, padded(ids), spans)
+        states = _LayerStates({layer for g, *_ in drafts for layer in g.request.state_layers})
+        x = hidden_states(self._config, self._params, padded(ids), spans, states.observe)
         choices = iter(self._next_tokens(x, scored_rows) if scored_rows else ())
-        for generation, drafted in drafts:
-            generation.accept(drafted, [next(choices) for entry in drafted if entry.scored])
+        for generation, drafted, first_row in drafts:
+            own_states = states.rows(generation.request.state_layers, first_row, len(drafted))
+            generation.accept(drafted, [next(choices) for entry in drafted if entry.scored], own_states)
         if not scored_rows:
             # Otherwise a long prompt would be queued whole, holding every cache size that it grows through.
             x.block_until_ready()
-        return [generation for generation, _ in drafts]
+        return [generation for generation, *_ in drafts]
 
     def _run_ahead(self) -> list[Generation]:
         """Several plain steps, each fed by the last one's tokens on the device, then one read of them all."""
@@ -229,7 +249,7 @@ class Batch:
 
 def _needs_host(request: Request) -> bool:
     """Whether each of its steps has work for the host, so that the device cannot run ahead."""
-    return bool(request.constraint or request.processor or request.alternatives)
+    return bool(request.constraint or request.processor or request.alternatives or request.state_layers)
 
 
 def _processed(logits: jax.Array, scored_rows: list[_ScoredRow]) -> np.ndarray:

@@ -14,6 +14,7 @@ from needle.model.settings import FILE_TYPES, brief, check_types
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 RECORD = "needle.json"  # records how Needle trained the weights in its folder; see docs/formats.md
 RECORD_VERSION = 2  # the newest; it adds the scores of tasks to version 1
+JUDGE = "needle.judge"  # in safetensors format, but other programs must not take it for a part of the model
 TEXT_FILES = (
     "config.json",
     "generation_config.json",
@@ -23,7 +24,7 @@ TEXT_FILES = (
     "tokenizer_config.json",
     "special_tokens_map.json",
 )
-SMALL_FILES = (*TEXT_FILES, ADAPTER_CONFIG, RECORD)
+SMALL_FILES = (*TEXT_FILES, ADAPTER_CONFIG, RECORD, JUDGE)
 ALL_FILES = (*SMALL_FILES, ADAPTER_WEIGHTS, "model*.safetensors", "model.safetensors.index.json")
 
 

@@ -8,7 +8,7 @@ new shape compiles in a fraction of a second. Attention is compiled apart from t
 each number of rows does not need a program for each size of cache.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import jax
@@ -26,9 +26,16 @@ from needle.model.products import MOST_FUSED_ROWS, compiled
 
 
 def hidden_states(
-    config: ModelConfig, params: Params, ids: jax.typing.ArrayLike, spans: list[Span]
+    config: ModelConfig,
+    params: Params,
+    ids: jax.typing.ArrayLike,
+    spans: list[Span],
+    observe: Callable[[int, jax.Array], None] | None = None,
 ) -> jax.Array:
-    """Run `padded` ids [T] through every block, writing to the spans' caches. Returns [T, D]."""
+    """Run `padded` ids [T] through every block, writing to the spans' caches. Returns [T, D].
+
+    `observe` is given each layer's number and output.
+    """
     attention = CachedAttention(config, spans)
     positions = padded([span.position + offset for span in spans for offset in range(span.length)])
     x, rotations = _embed(config, params["vocabulary"], ids, positions)
@@ -45,6 +52,8 @@ def hidden_states(
         else:
             heads = _project(config, attention.height, block, x, rotation)
             x = _finish(config, block, x, attention(layer, kind.window, heads))
+        if observe:
+            observe(layer, x)
     return x
 
 

@@ -43,6 +43,7 @@ class Generation:
     cache: KVCache
     output: list[Token] = field(default_factory=list)  # the stop token included
     masks: list[np.ndarray | None] = field(default_factory=list)  # for each decoded token, if they are kept
+    states: list[np.ndarray] = field(default_factory=list)  # [state_layers, D], that predicted each token
     steps: int = 0
     aborted: bool = False  # by the request's `should_stop`
 
@@ -118,8 +119,13 @@ class Generation:
         *kept, last = positions[: policy.length(len(self.uncached()), chances) + 1]
         return [*kept, last._replace(token=None) if last.scored else last]
 
-    def accept(self, positions: list[DraftPosition], choices: list[Token]) -> None:
-        """Keep the draft as far as the model's `choices`, one for each scored position, agree with it."""
+    def accept(
+        self, positions: list[DraftPosition], choices: list[Token], states: np.ndarray | None = None
+    ) -> None:
+        """Keep the draft as far as the model's `choices`, one for each scored position, agree with it.
+
+        `states` are [positions, state_layers, D], if the request asks for any.
+        """
         self.cache.tokens += self.uncached()
         answers = iter(choices)
         drafted = len(positions) - 1
@@ -131,6 +137,8 @@ class Generation:
             self.output.append(token)
             if self.request.keep_masks:
                 self.masks.append(position.allowed)
+            if states is not None:
+                self.states.append(states[kept])
             self.aborted = bool(should_stop and not self.stopped and should_stop(self.ids))
             if self.aborted or kept == drafted or token.id != position.token:
                 break

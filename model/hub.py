@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from needle.errors import WeightsError
 from needle.model.adapter_config import AdapterConfig
@@ -13,9 +15,9 @@ from needle.model.snapshot import Snapshot
 Weights = str | os.PathLike[str] | None
 
 GRANITE = "ibm-granite/granite-4.0-350m"
-TUNED = "needle:tuned"
+TUNED, FIRST_TUNED = "needle:tuned", "needle:tuned-1"
 DEFAULT_WEIGHTS = TUNED
-_PACKAGED = {TUNED: Path(__file__).with_name("tuned")}  # see docs/model-card.md
+_PACKAGED = {TUNED: Path(__file__).with_name("tuned_1"), FIRST_TUNED: Path(__file__).with_name("tuned_1")}
 _PINNED = {GRANITE: "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"}
 # Tool retrieval uses this model. It is the only one that may be downloaded although it is not a decoder.
 _SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -24,6 +26,16 @@ _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?")
 
 def weights_name(weights: Weights) -> str:
     return DEFAULT_WEIGHTS if weights is None else os.fspath(weights)
+
+
+def resumed_weights(weights: Weights, began_with: Mapping[str, Any]) -> Weights:
+    """A run that began on the default weights keeps them, although a later release has other defaults."""
+    is_default = weights_name(weights) == began_with.get("name") == TUNED
+    return (
+        FIRST_TUNED
+        if is_default and began_with.get("sha256") == locate(FIRST_TUNED).fingerprint()
+        else weights
+    )
 
 
 def locate(weights: Weights, *, text_only: bool = False, refresh: bool = False) -> ModelFiles:

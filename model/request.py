@@ -84,6 +84,7 @@ class Request:
     first_output: Sequence[int] = ()  # the output begins with these; the constraint is already past them
     keep_masks: bool = False  # whether the generation keeps the tokens that were allowed at each position
     alternatives: int = 0  # how many of the likeliest tokens to record at each position
+    state_layers: tuple[int, ...] = ()  # the layers whose outputs the generation keeps at each position
 
 
 def allows(mask: np.ndarray | None, token: int) -> bool:

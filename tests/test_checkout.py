@@ -17,7 +17,7 @@ print(needle.model.__file__, needle.training.__file__, files("needle.configs") /
 def test_the_linked_packages_import_without_links(tmp_path):
     shutil.copytree(ROOT / "needle", tmp_path / "needle", ignore=shutil.ignore_patterns(*LINKS))
     for name in LINKS:
-        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("tuned", "catalogues"))
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("tuned*", "catalogues"))
         (tmp_path / "needle" / name).write_text(f"../{name}")
     output = subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=tmp_path, text=True)
     expected = ["model/__init__.py", "training/__init__.py", "configs/lora.toml"]

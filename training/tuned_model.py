@@ -1,6 +1,6 @@
-"""The command `python -m needle.training.tuned_model`, which builds the default adapter."""
+"""The command `python -m needle.training.tuned_model`, which builds `needle:tuned-1`."""
 
-from needle.training.default_adapter.build import main
+from needle.training.default_adapter.first_model import main
 
 if __name__ == "__main__":
     main()

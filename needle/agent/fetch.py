@@ -13,6 +13,7 @@ from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.decoding.abstention import Support
 from needle.agent.decoding.confidence import Calibration
 from needle.agent.decoding.grammar import Grammars
+from needle.agent.judging.judge import Judge, read_judge
 from needle.model.folder import ModelFiles
 from needle.model.hub import Weights, locate, weights_name
 
@@ -41,6 +42,7 @@ class LoadedModel:
     grammars: Grammars
     calibration: Calibration
     least_support: Support | None  # calls with less support than this are withdrawn
+    judge: Judge | None = None
 
 
 @contextmanager
@@ -66,9 +68,8 @@ def load_model(files: ModelFiles, quantize: str | None = None, dtype: str = "bfl
     engine = Engine(config, params, chat_format.stop_ids)
     record = files.record()
     least = record.get("least_support")
-    return LoadedModel(
-        engine, chat_format, grammars, record.get("calibration", {}), least and Support(**least)
-    )
+    calibration, judge = record.get("calibration", {}), read_judge(files.folder, config)
+    return LoadedModel(engine, chat_format, grammars, calibration, least and Support(**least), judge)
 
 
 _lock = threading.Lock()

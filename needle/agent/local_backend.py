@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from needle.agent.backend import FinishedTurn, TextPiece, TurnRequest
 from needle.agent.chat.conversation import Conversation
 from needle.agent.decoding.abstention import support_of
@@ -17,9 +19,13 @@ from needle.agent.decoding.drafts import CallDrafter
 from needle.agent.decoding.grammar import TurnConstraint
 from needle.agent.decoding.repetition import RepetitionCheck
 from needle.agent.decoding.response import Response, failure, read_response
+from needle.agent.decoding.stop_strings import before_stop
 from needle.agent.decoding.text_stream import TextStream
 from needle.agent.decoding.thinking import CannotThink, ThinkingBudget, check_thinks
 from needle.agent.fetch import LoadedModel, shared_model, weights_identity
+from needle.agent.judging.evidence import Written, grounds
+from needle.agent.judging.judge import Judge, Verdict
+from needle.agent.judging.responses import explanation, judged, withdrawal
 from needle.agent.prompts import Prompts
 from needle.errors import ContextError, ToolError, WeightsError
 from needle.model.hub import Weights
@@ -153,6 +159,7 @@ class LocalBackend:
             budget = options.thinking_budget * max_new_tokens // options.most_tokens
             constraint = ThinkingBudget(constraint, chat_format, self.model.engine.config.vocab_size, budget)
         repeats = RepetitionCheck(chat_format.tokenizer, prompt, max_new_tokens)
+        judge = self._judge(turn) if tools else None
         request = Request(
             prompt,
             max_new_tokens,
@@ -165,6 +172,7 @@ class LocalBackend:
             should_stop=lambda output: repeats(output) or stream.has_stop_string(output),
             keep_masks=options.return_generation,
             alternatives=options.top_logprobs or 0,
+            state_layers=judge.layers if judge else (),
         )
         return options.adapt_request(request) if options.adapt_request else request
 
@@ -196,17 +204,43 @@ class LocalBackend:
             response = read_response(
                 generation, attempt.tools, chat_format, options.stop, options.answer_schema
             )
-        if withdrawal := self._withdrawal(turn, response, generation):
+        withdrawn = self._unsupported(turn, response, generation)
+        if not withdrawn and (verdict := self._verdict(turn, response, generation)):
+            if verdict.decline and options.answer_schema:  # only the model can write an answer that fits
+                withdrawn = withdrawal(response, verdict.decline, verdict.acceptance)
+            else:
+                response = self._judged(turn, response, verdict, generation)
+        if withdrawn:
             # The words before the call may have been streamed already, so the second attempt keeps them.
             first_tokens = chat_format.tokens_before_call(generation.ids)
             request = self._request(turn, attempt.request.prompt, (), attempt.stream, first_tokens)
-            waiting.append(replace(attempt, tools=(), request=request, withdrawal=withdrawal))
+            waiting.append(replace(attempt, tools=(), request=request, withdrawal=withdrawn))
             return
         yield from attempt.stream.last_pieces(generation.ids, response)
         response = calibrated(response | attempt.withdrawal, self.model.calibration)
-        yield FinishedTurn(turn, response | requested_details(generation, options, chat_format.tokenizer))
+        yield FinishedTurn(turn, response | requested_details(generation, response, options, chat_format))
 
-    def _withdrawal(self, turn: TurnRequest, response: Response, generation: "Generation") -> Response:
+    def _judge(self, turn: TurnRequest) -> Judge | None:
+        return self.model.judge if turn.options.tool_choice == "auto" else None
+
+    def _verdict(self, turn: TurnRequest, response: Response, generation: "Generation") -> Verdict | None:
+        if not ((judge := self._judge(turn)) and (calls := response["function_calls"])):
+            return None
+        written = Written(turn.conversation, calls, generation.output, np.array(generation.states))
+        return judge.verdict(grounds(written, self.model.format))
+
+    def _judged(
+        self, turn: TurnRequest, response: Response, verdict: Verdict, generation: "Generation"
+    ) -> Response:
+        words = self.model.format.read(generation.ids).leading_words
+        response = judged(response, verdict, turn.conversation.tools, words)
+        if verdict.decline is None:
+            return response
+        if (kept := before_stop(response["text"], turn.options.stop)) is not None:
+            response["text"] = kept
+        return response | ({"refusal_reason": explanation(verdict)} if turn.options.return_details else {})
+
+    def _unsupported(self, turn: TurnRequest, response: Response, generation: "Generation") -> Response:
         """If the calls are too unlikely, the keys to add to the answer in words that replaces them."""
         least, calls = self.model.least_support, response["function_calls"]
         if not (least and calls and turn.options.tool_choice == "auto"):

@@ -48,6 +48,12 @@ class Plan:
         return written[:count]
 
 
+def is_mentioned(argument: Any, text: str) -> bool:
+    """Whether `text` has every string and number in `argument`, in any case."""
+    folded = text.casefold()
+    return all(_without_mention(value, folded) for value in _values(argument))
+
+
 def _is_traceable(call: Call, earlier: list[Call], said: str) -> bool:
     """Whether each value of `call` has a mention in `said` that the `earlier` calls have not used up."""
     unused = said.casefold()

@@ -115,6 +115,7 @@ class Reply:
         return {
             "confidence": response["confidence"],
             "call_confidences": response.get("call_confidences", []),
+            "decline": response.get("decline"),
             "refusal_reason": response.get("refusal_reason"),
             "withdrawn_calls": response.get("withdrawn_calls", []),
             "rejected_calls": response.get("rejected_calls", []),

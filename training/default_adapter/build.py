@@ -1,84 +1,120 @@
-"""Train the default adapter: `python -m needle.training.tuned_model RUNS OUT --public FILE...`.
+"""Build the default model from the stock weights: train the writer, fit its judge, and calibrate them.
 
 Repeating the command resumes it. docs/model-card.md explains the recipe.
 """
 
 import argparse
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from needle.agent.decoding.abstention import Support
-from needle.agent.fetch import load_model
-from needle.agent.retrieval import Selector
-from needle.model.folder import RECORD, replace_file
+from needle.agent.decoding.response import Response
+from needle.agent.judging.evidence import Written, grounds
+from needle.agent.judging.judge import Judge
+from needle.agent.judging.responses import judged
+from needle.agent.local_backend import LocalBackend
+from needle.errors import NeedleError
+from needle.model.folder import RECORD, model_files, replace_file
 from needle.model.hub import GRANITE, Weights, locate
 from needle.training.data import read_examples
 from needle.training.default_adapter.blend import write_blend
-from needle.training.default_adapter.verified_rows import contrast_rows, one_tool_requests, verified
-from needle.training.tuning import finetune, held_out
+from needle.training.default_adapter.data import write_sets
+from needle.training.default_adapter.development_sample import development_sample, is_right, tally
+from needle.training.default_adapter.judge_rows import judge_requests
+from needle.training.default_adapter.public.sets import public_sets
+from needle.training.default_adapter.public.sources import Sources
+from needle.training.default_adapter.writer_rows import replay_rows, writer_rows
+from needle.training.default_adapter.written_turns import stored_turns
+from needle.training.synthesis.rows import Row
+from needle.training.tuning import finetune
+from needle.training.tuning.held_out import fit_calibration
+from needle.training.tuning.judge_fitting import LabelledRequest, blank_heads, fit_heads, observe
 
-# These were chosen on the development rows. At full strength the first run writes worse calls than its base.
-FIRST_STRENGTH = 0.5
-LEAST_SUPPORT = Support(opening=0.5, allowed=0.2, required=0.1)
-MAX_RANK = 24  # keeps the file under 15 MB
-_REPLAY = "replay.jsonl"
-_DATA = {part: f"corpus:{part}" for part in ("train", "mixed", "contrast")}
+# These were chosen on the development sample.
+RECORDED_LAYERS = (11, 13, 15, 17, 19, 23)
+LEAST_ACCEPTANCE = 0.5
 
 
-def train(
+class Data(NamedTuple):
+    writer: list[Row]
+    replay: list[Row]
+    judge: list[LabelledRequest]
+    development: list[Row]
+
+
+def read_data(folder: Path) -> Data:
+    sources = Sources(folder)
+    development = development_sample(public_sets(folder)[0])
+    return Data(writer_rows(sources), replay_rows(folder), judge_requests(sources, folder), development)
+
+
+def build(
+    data: Data,
     runs: Path,
-    public: Sequence[Path],
+    out: Path,
     base: Weights = GRANITE,
-    data: Mapping[str, Any] = _DATA,
+    layers: tuple[int, ...] = RECORDED_LAYERS,
     **overrides: Any,
-) -> None:
-    """Train one adapter, continue it in two ways, average the two, and train that average once more."""
-    requests = list(one_tool_requests(public))
-    rows = _rows(data["mixed"], data["contrast"])
-    replay: dict[str, Any] = {}
-    if requests:
-        rows += contrast_rows(verified(requests, base, runs / "verified"), requests)
-        # The KL penalty does not learn the labels, so these rows need no verifying.
-        lines = (json.dumps(row) + "\n" for row in contrast_rows(requests, requests))
-        replace_file(runs / _REPLAY, "".join(lines).encode())
-        replay["replay"] = str(runs / _REPLAY)
-    finetune(data["train"], runs / "first", weights=base, recipe="tuned-model", **overrides)
-    write_blend(runs / "start", {runs / "first": FIRST_STRENGTH}, MAX_RANK)
-    for name, part in ("mixed", data["mixed"]), ("contrast", rows):
-        finetune(part, runs / name, weights=runs / "start", recipe="tuned-model-2", **overrides)
-    write_blend(runs / "mean", {runs / "mixed": 0.5, runs / "contrast": 0.5}, MAX_RANK)
-    corpus = _rows(data["train"], data["mixed"], data["contrast"])
-    finetune(corpus, runs / "last", weights=runs / "mean", recipe="tuned-model-3", **(overrides | replay))
-
-
-def _rows(*parts: Any) -> list[dict[str, Any]]:
-    return [row.conversation.to_row() for part in parts for row in read_examples(part)]
-
-
-def package(runs: Path, out: Path, rows: str = "corpus:validation") -> None:
-    """Reduce the last run's rank, set its thresholds for withdrawing calls, and calibrate it on `rows`."""
-    write_blend(out, {runs / "last": 1.0}, MAX_RANK)
-    record = locate(runs / "last").record()
-    record |= {"least_support": LEAST_SUPPORT._asdict(), "calibration": {}}
-    # Local paths mean nothing on another machine, so only names are recorded.
-    record["start"]["name"] = "mean"
-    record["recipe"]["replay"] = Path(record["recipe"]["replay"]).name
-    replace_file(out / RECORD, json.dumps(record).encode())
-    model = load_model(locate(out))
-    scores, calibration = held_out.score(model, model.engine.params, list(read_examples(rows)), Selector(), 0)
-    record |= {"scores": {"before": None, "after": scores}, "calibration": calibration}
-    replace_file(out / RECORD, json.dumps(record, indent=1).encode())
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", type=Path, help="a folder for the training runs")
-    parser.add_argument("out", type=Path, help="the adapter's folder")
-    parser.add_argument(
-        "--public", type=Path, nargs="+", default=[], metavar="FILE", help="public rows to add"
+) -> dict[str, Any]:
+    """Returns the counts on the development sample. `overrides` replace keys of the writer's recipe."""
+    write_sets({f"{name}.jsonl": getattr(data, name) for name in ("writer", "replay", "development")}, runs)
+    replay = str(runs / "replay.jsonl")
+    run = finetune(
+        runs / "writer.jsonl", runs / "writer", weights=base, recipe="writer", replay=replay, **overrides
     )
-    args = parser.parse_args()
-    train(args.runs, args.public)
-    package(args.runs, args.out)
+    record, draft = locate(run).record(), runs / "float16"
+    write_blend(draft, {run.folder: 1.0}, record["recipe"]["rank"])
+    backend = LocalBackend(draft)
+    judge = _fitted_judge(backend, data.judge, layers, runs / "turns")
+    prompts = [row.conversation.before(-1) for row in read_examples(data.development)]
+    responses = [
+        _judged(backend, judge, *turn) for turn in stored_turns(backend, prompts, layers, runs / "turns")
+    ]
+    verdicts = [
+        (response, is_right(row, response)) for row, response in zip(data.development, responses, strict=True)
+    ]
+    record["recipe"]["replay"] = Path(replay).name  # a local path means nothing on another machine
+    record |= {"calibration": fit_calibration(verdicts), "development": tally(data.development, responses)}
+    out.mkdir(parents=True, exist_ok=True)
+    for file in model_files(draft):
+        replace_file(out / file.name, file.read_bytes())
+    judge.write(out)
+    replace_file(out / RECORD, json.dumps(record, indent=1).encode())
+    return record["development"]
+
+
+def _fitted_judge(
+    backend: LocalBackend, requests: Sequence[LabelledRequest], layers: tuple[int, ...], folder: Path
+) -> Judge:
+    turns = stored_turns(backend, [request.conversation for request in requests], layers, folder)
+    observed = (
+        observe(request, written, grounds(written, backend.model.format))
+        for request, (_, written) in zip(requests, turns, strict=True)
+        if written.calls
+    )
+    observations = [each for each in observed if each]
+    return Judge(layers, fit_heads(observations, blank_heads(observations)), LEAST_ACCEPTANCE)
+
+
+def _judged(backend: LocalBackend, judge: Judge, response: Response, written: Written) -> Response:
+    if not written.calls:
+        return response
+    verdict = judge.verdict(grounds(written, backend.model.format))
+    return judged(response, verdict, written.conversation.tools, words="")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m needle.training.default_adapter", description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of public data; see docs/development-sets.md")
+    parser.add_argument(
+        "runs", type=Path, help="a folder for the rows, the training run and the decoded turns"
+    )
+    parser.add_argument("out", type=Path, help="the adapter's folder")
+    args = parser.parse_args(arguments)
+    try:
+        counts = build(read_data(args.data), args.runs, args.out)
+    except (NeedleError, OSError) as error:
+        parser.exit(1, f"error: {error}\n")
+    for name, count in counts.items():
+        print(f"{name:15}", ", ".join(f"{number} {key.replace('_', ' ')}" for key, number in count.items()))

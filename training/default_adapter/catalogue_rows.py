@@ -15,13 +15,9 @@ from needle.training.default_adapter.public.labelled import Labelled, unrelated_
 from needle.training.synthesis.argument_values import name_words
 
 # The documentation and the tests use tools with these words in their names, so no such row is trained on.
-_DEMONSTRATED = [
-    set(words.split("_"))
-    for words in (
-        "weather add multiply flaky fan_speed record_payment recording parking skip_ad send_message "
-        "search_logs list_rooms reserve_room rain roof get_balance open_document"
-    ).split()
-]
+_DEMONSTRATED_NAMES = """weather add multiply flaky fan_speed record_payment recording parking skip_ad
+send_message search_logs list_rooms reserve_room rain roof get_balance open_document"""
+_DEMONSTRATED = [set(name.split("_")) for name in _DEMONSTRATED_NAMES.split()]
 # No command gives any of these, so they teach the model to leave an optional argument out.
 _UNUSED_PARAMETERS: dict[str, Schema] = {
     "profile": {"type": "string", "description": "The profile to use."},
@@ -55,7 +51,7 @@ def _is_usable(row: Example) -> bool:
 def command_groups(
     commands: Sequence[Labelled], spare: Sequence[Schema], size: int, rng: Random
 ) -> Iterator[list[Labelled]]:
-    """Groups of `size` commands for two to four tools. No command is used twice, and rare tools come early."""
+    """Groups of `size` commands for two to four tools. No command is used twice."""
     left: defaultdict[str, list[Labelled]] = defaultdict(list)
     for command in rng.sample(commands, len(commands)):
         left[called_tool(command)["name"]].append(command)

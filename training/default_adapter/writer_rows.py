@@ -98,7 +98,7 @@ def _corpus_group(rows: Sequence[Example]) -> list[Row]:
         for row in [row for row in rows if row.category == category][:most]
     ]
     chosen += [row for row in rows if row.category in _CORPUS_SHARES and row not in chosen]
-    return [as_row(row.id, row.category, row.conversation) for row in chosen[:GROUP]]
+    return [as_row(row.id, str(row.category), row.conversation) for row in chosen[:GROUP]]
 
 
 def _world_groups() -> Iterator[list[Row]]:

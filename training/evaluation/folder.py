@@ -113,6 +113,10 @@ class RunFolder:
         elif not is_empty_folder(self.path):
             raise DataError(f"{self.path} exists and is not an evaluation run: choose a new or empty folder")
 
+    def stored_weights(self) -> dict[str, Any]:
+        """The identity of the model that the run's records come from, or {} if it has none yet."""
+        return self.settings()["weights"] if (self.path / SETTINGS).exists() and not self._is_blank() else {}
+
     @contextmanager
     def writing(self, settings: dict[str, Any]) -> Iterator[None]:
         """Starts or resumes the run that `settings` describe, and locks the folder against other writers."""

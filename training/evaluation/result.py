@@ -63,6 +63,7 @@ class Evaluation:
                 "expected": turn["expected"],
                 "predicted": predicted_calls(turn["response"]),
                 **{key: turn["response"][key] for key in ("text", "confidence", "error", "error_code")},
+                **{key: turn["response"][key] for key in ("decline",) if key in turn["response"]},
             }
             for record in self._in_order(RECORDS)
             for number, turn in enumerate(record["turns"], 1)

@@ -13,6 +13,7 @@ from needle.agent.execution import check_timeout
 from needle.agent.local_backend import MAX_CONTEXT, LocalBackend
 from needle.agent.retrieval import Selector
 from needle.errors import DataError
+from needle.model.hub import resumed_weights
 from needle.model.request import Sampling
 from needle.training.environments.environment import load_environment
 from needle.training.environments.episode import MAX_STEPS
@@ -105,6 +106,7 @@ def evaluate(
         max_tools = environment.setting("max_tools", None) if max_tools is None else max_tools
     if out is not None:
         RunFolder(out).refuse_foreign()
+        weights = resumed_weights(weights, RunFolder(out).stored_weights())
     if save_episodes is not None:
         check_destination(save_episodes, out)
     sampling = Sampling(float(samples > 1) if temperature is None else temperature, top_k, top_p)

@@ -2,15 +2,21 @@
 
 import os
 import tempfile
+import warnings
 from contextlib import ExitStack
 from pathlib import Path
 
 from needle.errors import WeightsError
-from needle.model.folder import RECORD, replace_file
+from needle.model.folder import JUDGE, RECORD, replace_file
 from needle.model.hub import Weights, locate
 from needle.training.run_folders import is_empty_folder
 
 __all__ = ["export"]
+
+_WITHOUT_JUDGE = (
+    "a GGUF file cannot hold the judge that decides when these weights decline, so the exported model will "
+    "call a tool for most requests that it should decline; see docs/export.md"
+)
 
 
 def export(
@@ -45,6 +51,8 @@ def export(
 
     chat = load_chat_format(weights)
     modelfile_text = modelfile(chat, out.name) if ollama else ""
+    if is_gguf and (files.folder / JUDGE).is_file():
+        warnings.warn(_WITHOUT_JUDGE, stacklevel=2)
     config, params = load_params(files, dtype="float32" if precision == "f32" else "bfloat16")
     target = Path(os.path.realpath(out))  # `out` may be a link, or "."
     # The draft must be on the same file system as `target`, which may be a mounted folder.
@@ -60,6 +68,8 @@ def export(
             write_chat_files(draft, files, chat)
             if files.record():
                 replace_file(draft / RECORD, (files.folder / RECORD).read_bytes())
+            if (files.folder / JUDGE).is_file():
+                replace_file(draft / JUDGE, (files.folder / JUDGE).read_bytes())
         _refuse_occupied(out, is_gguf)  # something may have been saved there during the export
         if modelfile_path:
             replace_file(draft.with_name("Modelfile"), modelfile_text.encode())

@@ -14,7 +14,7 @@ from needle.agent.fetch import weights_identity
 from needle.agent.retrieval import Selector
 from needle.errors import TrainingError
 from needle.model.allocator import keeping_freed_memory
-from needle.model.hub import Weights, locate
+from needle.model.hub import Weights, locate, resumed_weights
 from needle.training.environments.environment import Environment, load_environment
 from needle.training.environments.tasks import own_environment
 from needle.training.tuning import output
@@ -73,6 +73,7 @@ def finetune(
     rows = split.train if isinstance(split, DataSplit) else []
     if rows:
         selector.check_pinned(tool["name"] for row in rows for tool in row.conversation.tools)
+    weights = resumed_weights(weights, output.resumable_start(destination, overwrite))
     start = None if settled.model else locate(weights)
     if start:
         output.refuse_start_inside(destination, start)

@@ -24,7 +24,7 @@ from needle.training.tuning.rows import DataSplit, Pair, TurnTokenizer
 from needle.training.tuning.schedule import SupervisedSchedule
 from needle.training.tuning.supervised import SupervisedObjective
 from needle.training.tuning.tasks import TaskSplit
-from needle.training.tuning.trainer import Scorer, Trainer
+from needle.training.tuning.trainer import JudgeFitter, Scorer, Trainer
 
 
 def build_trainer(
@@ -40,13 +40,12 @@ def build_trainer(
     model = TrainableModel(method_for(recipe, config), frozen, recipe, DeviceMesh(tuple(jax.devices())))
     tokenizer = TurnTokenizer(loaded.format, min(recipe.max_length, config.max_positions), selector)
     if isinstance(split, TaskSplit):
-        schedule, score = _on_tasks(split, loaded, model, tokenizer, recipe)
+        schedule, score, fit_judge = _on_tasks(split, loaded, model, tokenizer, recipe)
     else:
-        schedule, score = _on_rows(split, loaded, model, tokenizer, recipe)
+        schedule, score, fit_judge = _on_rows(split, loaded, model, tokenizer, recipe)
     objective = _objective(recipe, loaded)
-    return Trainer(
-        recipe, start, model, schedule, objective, score if split.held_out else None, folder, logger
-    )
+    scorer = score if split.held_out else None
+    return Trainer(recipe, start, model, schedule, objective, scorer, loaded.judge, fit_judge, folder, logger)
 
 
 def _objective(recipe: Recipe, loaded: LoadedModel) -> Objective:
@@ -59,26 +58,25 @@ def _objective(recipe: Recipe, loaded: LoadedModel) -> Objective:
 
 def _on_rows(
     split: DataSplit, loaded: LoadedModel, model: TrainableModel, tokenizer: TurnTokenizer, recipe: Recipe
-) -> tuple[Schedule, Scorer]:
+) -> tuple[Schedule, Scorer, JudgeFitter]:
     schedule: PairSchedule | SupervisedSchedule
     if recipe.objective == "dpo":
         schedule = PairSchedule(cast(list[Pair], split.train), tokenizer, recipe, model.starting_states)
     else:
         schedule = SupervisedSchedule(split.train, tokenizer, recipe, model.starting_states)
-    options: dict[str, Any] = {
-        "rows": split.held_out,
-        "selector": tokenizer.selector,
-        "longest_reply": schedule.longest_reply,
-    }
-    return schedule, partial(held_out.score, loaded, **options)
+    options: dict[str, Any] = {"selector": tokenizer.selector, "longest_reply": schedule.longest_reply}
+    score = partial(held_out.score, loaded, rows=split.held_out, **options)
+    return schedule, score, partial(held_out.refit_judge, loaded, rows=split.train, **options)
 
 
 def _on_tasks(
     split: TaskSplit, loaded: LoadedModel, model: TrainableModel, tokenizer: TurnTokenizer, recipe: Recipe
-) -> tuple[Schedule, Scorer]:
+) -> tuple[Schedule, Scorer, JudgeFitter]:
     if jax.process_count() > 1:
         raise TrainingError("training in an environment runs in one process, which may have several devices")
     imitation = DaggerSchedule if split.environment.has_reference_policy else SelfImitationSchedule
     kind = {"imitate": imitation, "grpo": GrpoSchedule, "dpo": RolloutPairSchedule}[recipe.objective]
     options: dict[str, Any] = {"split": split, "selector": tokenizer.selector, "settings": recipe.episodes()}
-    return kind(split, loaded, model, tokenizer, recipe), partial(held_out.score_tasks, loaded, **options)
+    score = partial(held_out.score_tasks, loaded, **options)
+    # A task does not say whether its request should be declined, so the judge stays as it is.
+    return kind(split, loaded, model, tokenizer, recipe), score, lambda _: loaded.judge

@@ -9,7 +9,9 @@ from scipy.optimize import minimize
 
 from needle.agent.backend import TurnOptions
 from needle.agent.decoding.confidence import Calibration, log_odds
+from needle.agent.decoding.response import Response
 from needle.agent.fetch import LoadedModel
+from needle.agent.judging.judge import Judge
 from needle.agent.local_backend import MAX_CONTEXT, LocalBackend
 from needle.agent.retrieval import Selector
 from needle.errors import DataError
@@ -22,6 +24,7 @@ from needle.training.evaluation.row_runner import score_rows
 from needle.training.evaluation.summary import RATES, summarise
 from needle.training.evaluation.task_runner import episode_record
 from needle.training.evaluation.task_summary import summarise_tasks
+from needle.training.tuning.judge_fitting import refit
 from needle.training.tuning.recipe import EpisodeSettings
 from needle.training.tuning.result import EnvironmentFaultWarning
 from needle.training.tuning.tasks import TaskSplit
@@ -31,19 +34,26 @@ _PRIOR = np.array([4.0, 1.0])  # pulls the slope to 1 and the intercept to 0, wh
 _MIN_SLOPE = 0.2  # keeps the order of confidences, so a value that the grammar forced stays uncertain
 
 
-def backend_on(start: LoadedModel, params: Params, max_context: int = MAX_CONTEXT) -> LocalBackend:
+def backend_on(
+    start: LoadedModel, params: Params, judge: Judge | None = None, max_context: int = MAX_CONTEXT
+) -> LocalBackend:
     """A backend that runs `params`, with a new engine because the old one's stored prefixes are stale."""
     backend = LocalBackend(max_context=max_context)
     engine = Engine(start.engine.config, params, start.engine.stop_ids)
-    backend.model = replace(start, engine=engine, calibration={})
+    backend.model = replace(start, engine=engine, calibration={}, judge=judge)
     return backend
 
 
 def score_tasks(
-    start: LoadedModel, params: Params, split: TaskSplit, selector: Selector, settings: EpisodeSettings
+    start: LoadedModel,
+    params: Params,
+    judge: Judge | None,
+    split: TaskSplit,
+    selector: Selector,
+    settings: EpisodeSettings,
 ) -> tuple[dict[str, Any], Calibration]:
     """One greedy episode of each held-out task. No turn has a label, so nothing can be calibrated."""
-    backend, options = backend_on(start, params), TurnOptions(settings.max_new_tokens)
+    backend, options = backend_on(start, params, judge), TurnOptions(settings.max_new_tokens)
     episodes = [Episode(split.environment, task) for task in split.held_out]
     plays = (
         each.play(backend, selector, options, settings.max_steps, settings.tool_timeout) for each in episodes
@@ -59,20 +69,39 @@ def score_tasks(
 
 
 def score(
-    start: LoadedModel, params: Params, rows: list[Example], selector: Selector, longest_reply: int
+    start: LoadedModel,
+    params: Params,
+    judge: Judge | None,
+    rows: list[Example],
+    selector: Selector,
+    longest_reply: int,
 ) -> tuple[dict[str, Any], Calibration]:
-    backend = backend_on(start, params)
-    limit = max(_MIN_NEW_TOKENS, longest_reply + longest_reply // 2)
-    records = list(score_rows(enumerate(map(case_of, rows)), backend, selector, TurnOptions(limit)))
+    backend, options = backend_on(start, params, judge), TurnOptions(_token_limit(longest_reply))
+    records = list(score_rows(enumerate(map(case_of, rows)), backend, selector, options))
     overall = summarise(records, [])["overall"]
-    turns = [turn for record in records for turn in record["turns"] if turn["response"]["success"]]
+    verdicts = [(turn["response"], turn["correct"]) for record in records for turn in record["turns"]]
+    return {name: overall[name] for name in RATES}, fit_calibration(verdicts)
+
+
+def refit_judge(
+    start: LoadedModel, params: Params, rows: list[Example], selector: Selector, longest_reply: int
+) -> Judge | None:
+    """Tuning changes the states that the judge reads, so it is fitted again on the training `rows`."""
+    limit = _token_limit(longest_reply)
+    return start.judge and refit(start.judge, backend_on(start, params), selector, rows, limit)
+
+
+def _token_limit(longest_reply: int) -> int:
+    return max(_MIN_NEW_TOKENS, longest_reply + longest_reply // 2)
+
+
+def fit_calibration(verdicts: list[tuple[Response, bool]]) -> Calibration:
+    """From pairs of a response and its correctness."""
     calibration = {}
     for kind in "call", "respond":
-        if verdicts := [
-            (t["response"]["confidence"], t["correct"]) for t in turns if t["response"]["type"] == kind
-        ]:
-            calibration[kind] = fit_platt_scaling(verdicts)
-    return {name: overall[name] for name in RATES}, calibration
+        if pairs := [(r["confidence"], right) for r, right in verdicts if r["success"] and r["type"] == kind]:
+            calibration[kind] = fit_platt_scaling(pairs)
+    return calibration
 
 
 def fit_platt_scaling(verdicts: list[tuple[float, bool]]) -> list[float]:

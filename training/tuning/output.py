@@ -10,7 +10,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,16 @@ def refuse_start_inside(out: TrainingFolder, start: ModelFiles) -> None:
     for path in filter(None, (start.base, start.adapter)):
         if path == out.path.resolve() or any(map(path.is_relative_to, subfolders)):
             raise TrainingError(f"training starts from {path}, so its result needs another folder")
+
+
+def resumable_start(out: TrainingFolder, overwrite: bool) -> dict[str, Any]:
+    """The identity of the weights that an earlier run in `out` started from, if that run may continue."""
+    folders = map(TrainingFolder, _replacements(out)) if overwrite else [out]
+    for folder in folders:
+        with suppress(DataError):  # a damaged run is reported when the folder is prepared
+            if folder.has_progress():
+                return folder.settings()["start"]
+    return {}
 
 
 def working_folder(out: TrainingFolder, settings: dict[str, Any]) -> TrainingFolder:

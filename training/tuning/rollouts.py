@@ -97,7 +97,7 @@ class RolloutSchedule:
         params = model.method.inference_params(model.frozen, local(tuned))
         return Player(
             self.split.environment,
-            backend_on(self._start, params, self.tokenizer.max_length),
+            backend_on(self._start, params, max_context=self.tokenizer.max_length),
             self._start.format,
             self.tokenizer.selector,
             TurnOptions(settings.max_new_tokens, sampling=Sampling(settings.temperature), seed=seed),

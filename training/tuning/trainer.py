@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from needle.agent.decoding.confidence import Calibration
+from needle.agent.judging.judge import Judge
 from needle.errors import TrainingError
 from needle.model.folder import RECORD, ModelFiles, replace_file
 from needle.model.params import Params
@@ -24,7 +25,8 @@ from needle.training.tuning.optimizer import Optimizer, TrainState, norm
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.scores import ranking_score, unit_of
 
-Scorer = Callable[[Params], tuple[dict[str, Any], Calibration]]
+Scorer = Callable[[Params, Judge | None], tuple[dict[str, Any], Calibration]]
+JudgeFitter = Callable[[Params], Judge | None]
 
 
 @dataclass
@@ -35,6 +37,8 @@ class Trainer:
     schedule: Schedule
     objective: Objective
     score: Scorer | None  # scores a model's parameters on the held-out rows, if there are any
+    starting_judge: Judge | None
+    fit_judge: JudgeFitter
     folder: TrainingFolder
     logger: MetricsLogger
 
@@ -77,7 +81,8 @@ class Trainer:
             logger.add({"event": "start", "step": 0, "steps": schedule.steps, "skipped": schedule.skipped})
         # Random weights write noise up to the token limit, so scoring them is slow and uninformative.
         if self.score and self.recipe.method != "scratch" and not self._evaluations():
-            logger.add({"event": "evaluation", "step": 0, "scores": self.score(self.model.frozen)[0]})
+            scores, _ = self.score(self.model.frozen, self.starting_judge)
+            logger.add({"event": "evaluation", "step": 0, "scores": scores})
         logger.show_bar(done, schedule.steps)
 
     def _gradients(self, state: TrainState, step: int) -> tuple[Params | None, dict[str, float]]:
@@ -104,17 +109,24 @@ class Trainer:
     def _keep_if_best(self, step: int, tuned: Params) -> None:
         """A tie goes to the later step. The starting weights are not a candidate."""
         self._check_finite(step, float(norm(tuned)))
+        params = self.model.method.inference_params(self.model.frozen, tuned)
+        judge = self.fit_judge(params)
         if not self.score:
-            self._save_weights(step, tuned, None, {})
+            self._save_weights(step, tuned, judge, None, {})
             return
-        scores, calibration = self.score(self.model.method.inference_params(self.model.frozen, tuned))
+        scores, calibration = self.score(params, judge)
         earlier = [ranking_score(other) for at, other in self._evaluations().items() if at]
         if ranking_score(scores) >= max(earlier, default=-math.inf):
-            self._save_weights(step, tuned, scores, calibration)
+            self._save_weights(step, tuned, judge, scores, calibration)
         self.logger.add({"event": "evaluation", "step": step, "scores": scores})
 
     def _save_weights(
-        self, step: int, tuned: Params, scores: dict[str, Any] | None, calibration: Calibration
+        self,
+        step: int,
+        tuned: Params,
+        judge: Judge | None,
+        scores: dict[str, Any] | None,
+        calibration: Calibration,
     ) -> None:
         if not is_leader():
             return
@@ -129,6 +141,8 @@ class Trainer:
             "least_support": start.record().get("least_support"),
         }
         self.model.method.write(self.folder.path, start, self.model.frozen, tuned)
+        if judge:
+            judge.write(self.folder.path)
         replace_file(self.folder.path / RECORD, json.dumps(record, indent=1).encode())
 
 

@@ -51,7 +51,8 @@ def support_of(
     """`calls` are those that `output` spells, and are valid."""
     schemas = {tool["name"]: tool["parameters"] for tool in tools}
     allowed = required = 1.0
-    for (index, key), tokens in _value_tokens(output, chat_format).items():
+    for (index, key), places in value_places(output, chat_format).items():
+        tokens = [output[place] for place in places]
         allowed = min(allowed, *(1 - token.masked for token in tokens))
         if index >= len(calls) or key not in calls[index]["arguments"]:
             continue
@@ -71,12 +72,12 @@ def _is_exact(value: Any, schema: Any) -> bool:
     return isinstance(value, int | float)
 
 
-def _value_tokens(output: Sequence["Token"], chat_format: ChatFormat) -> dict[tuple[int, str], list["Token"]]:
-    """The tokens of each argument's value, by the call's index and the argument's name."""
-    values: dict[tuple[int, str], list[Token]] = {}
+def value_places(output: Sequence["Token"], chat_format: ChatFormat) -> dict[tuple[int, str], list[int]]:
+    """Where the tokens of each argument's value are, by the call's index and the argument's name."""
+    values: dict[tuple[int, str], list[int]] = {}
     reader = chat_format.read()
-    for token in output:
+    for place, token in enumerate(output):
         if reader.in_name_or_value and reader.depth > 1 and reader.argument_names:
-            values.setdefault((len(reader.call_starts) - 1, reader.argument_names[-1]), []).append(token)
+            values.setdefault((len(reader.call_starts) - 1, reader.argument_names[-1]), []).append(place)
         reader.feed(chat_format.reader_bytes([token.id]))
     return values

@@ -4,6 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from needle.agent.backend import TurnOptions
+from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.decoding.response import Response, token_signals
 from needle.model.tokenizer import Tokenizer
 
@@ -13,7 +14,10 @@ if TYPE_CHECKING:
 _LEAST_LOGPROB = -9999.0  # JSON has no infinity, and OpenAI's API writes this in its place
 
 
-def requested_details(generation: "Generation", options: TurnOptions, tokenizer: Tokenizer) -> Response:
+def requested_details(
+    generation: "Generation", response: Response, options: TurnOptions, chat_format: ChatFormat
+) -> Response:
+    tokenizer = chat_format.tokenizer
     details: Response = {}
     if options.return_signals:
         details["tokens"] = token_signals(generation, tokenizer)
@@ -28,7 +32,9 @@ def requested_details(generation: "Generation", options: TurnOptions, tokenizer:
             "completion_tokens": len(generation.output),
         }
     if options.top_logprobs is not None:
-        written = generation.output[: len(generation.ids)]
+        # The words of a decline are not the model's, and its withdrawn calls are no part of the answer.
+        ids = chat_format.tokens_before_call(generation.ids) if "decline" in response else generation.ids
+        written = generation.output[: len(ids)]
         details["logprobs"] = [_logprobs(token, options.top_logprobs, tokenizer) for token in written]
     return details
 

@@ -10,6 +10,7 @@ from needle.agent.backend import TurnRequest, named_tools
 from needle.agent.chat.conversation import Call
 from needle.agent.decoding.response import Response, as_meant, call_problem, empty_response, failure
 from needle.agent.endpoint.replies import BadReply, Completion, RejectedRequest, as_object
+from needle.agent.judging.declines import REASONS, Decline
 from needle.agent.results import jsonable
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what OpenAI's API allows in a function's name
@@ -68,6 +69,8 @@ class Dialect:
         for key in "withdrawn_calls", "rejected_calls":
             if extra.get(key):
                 response[key] = _extra_calls(extra[key])
+        if (decline := as_object(extra.get("decline"))).get("reason") in REASONS:
+            response["decline"] = {key: jsonable(decline.get(key)) for key in Decline._fields}
         if extra.get("error_code"):
             return failure(str(extra["error_code"]), str(extra.get("error")), response)
         if completion.is_truncated:

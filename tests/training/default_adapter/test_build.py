@@ -1,30 +1,50 @@
-"""The recipe of the packaged adapter, on a tiny model."""
+"""The recipe of the default model, on a tiny model."""
 
 import json
 
-from tuning_support import LAMP, QUICK, adapter_tensors, lamp_rows, write_rows
+from tuning_support import LAMP, QUICK, adapter_tensors, lamp_rows
 
 import needle
-from needle.training.default_adapter.build import LEAST_SUPPORT, MAX_RANK, package, train
+from needle.agent.local_backend import LocalBackend
+from needle.training.data import read_examples
+from needle.training.default_adapter.build import Data, build
+from needle.training.default_adapter.development_sample import development_sample
+from needle.training.tuning.judge_fitting import labelled_requests
+
+# The choices let the judge consider all four reasons.
+CHOOSY_LAMP = LAMP | {"parameters": LAMP["parameters"] | {"properties": {"on": {"enum": [True, False]}}}}
 
 
-def settings(folder, name):
-    return json.loads((folder / f"{name}.json").read_text())
+def rows(numbers):
+    calls = [row | {"category": "call"} for row in lamp_rows(numbers.stop)[numbers.start :]]
+    negated = [
+        row | {"query": row["query"] + " never", "answers": [], "category": "negated"} for row in calls
+    ]
+    return [
+        {"id": row["query"], "category": row["category"], **example.conversation.to_row()}
+        for row in calls + negated
+        for example in read_examples([row | {"tools": [CHOOSY_LAMP]}])
+    ]
 
 
-def test_the_runs_give_one_adapter_that_calls_and_passes_its_setting_on(tiny_weights, tmp_path):
-    runs, out = tmp_path / "runs", tmp_path / "packaged"
-    public = write_rows(tmp_path / "public.jsonl", [lamp_rows()[0] | {"query": "Turn on the lamp"}])
-    data = dict.fromkeys(("train", "mixed", "contrast"), lamp_rows())
-    train(runs, [public], tiny_weights, data, steps=20, **QUICK)
-    package(runs, out, str(write_rows(tmp_path / "rows.jsonl", lamp_rows(4))))
+def test_one_command_gives_a_writer_and_a_judge_that_score_as_it_reports(tiny_weights, tmp_path, monkeypatch):
+    writer = [row for row in rows(range(40)) if row["category"] == "call"]
+    judge = list(labelled_requests(read_examples(rows(range(40, 70)))))
+    data = Data(writer, writer[:3], judge, development_sample({"lamps": rows(range(70, 76))}))
+    runs, out, options = tmp_path / "runs", tmp_path / "out", {"layers": (0, 1), "steps": 80, **QUICK}
+    counts = build(data, runs, out, tiny_weights, **options)
 
-    assert settings(runs / "first", "adapter_config")["r"] < settings(out, "adapter_config")["r"] <= MAX_RANK
+    assert counts == {
+        "lamps": {"requests": 6, "right": 6, "declined": 0},
+        "negated": {"requests": 6, "right": 6, "true_reason": 6},
+    }
+    assert all(
+        record["correct"]
+        for record in needle.evaluate(runs / "development.jsonl", out, progress=False).records
+    )
     assert {str(array.dtype) for array in adapter_tensors(out).values()} == {"float16"}
-    assert settings(runs / "last", "needle")["recipe"]["replay"] == str(runs / "replay.jsonl")
-    assert str(runs) not in (out / "needle.json").read_text()
+    record = (out / "needle.json").read_text()
+    assert str(runs) not in record and json.loads(record)["calibration"].keys() == {"call", "respond"}
 
-    response = needle.Needle([LAMP], weights=out).complete("3 up", 60)
-    assert response["function_calls"] == [{"name": "lamp", "arguments": {"on": False}}]
-    run = needle.finetune(lamp_rows(4), tmp_path / "more", weights=out, steps=1, **QUICK)
-    assert settings(run.folder, "needle")["least_support"] == LEAST_SUPPORT._asdict()
+    monkeypatch.delattr(LocalBackend, "generate")  # a repeated command decodes nothing again
+    assert build(data, runs, tmp_path / "again", tiny_weights, **options) == counts

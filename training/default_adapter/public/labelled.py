@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 from needle.agent.chat.conversation import Conversation
+from needle.agent.judging.declines import Decline
 from needle.training.data.arrow_nulls import Schema
 from needle.training.synthesis.english import subject, topics
 from needle.training.synthesis.rows import Row, as_row, digest
@@ -17,12 +18,6 @@ DEVELOPMENT, TRAINING = "development", "training"
 _EMPTY_WORDS = topics(
     "please can could tell give show get retrieve provide olly alexa hey specific given some"
 )
-
-
-class Decline(NamedTuple):
-    reason: str
-    tool: str | None = None
-    parameter: str | None = None
 
 
 @dataclass(frozen=True)

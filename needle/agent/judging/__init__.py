@@ -1,0 +1,1 @@
+"""The judge: a linear head that reads the model's hidden states after it has written a call."""

@@ -1,0 +1,44 @@
+"""A run that began on the first default model continues on it, although the default has changed."""
+
+import pytest
+from tuning_support import QUICK, lamp_rows
+
+import needle
+from needle.model import hub
+
+
+@pytest.fixture
+def upgrade(tiny_weights, tmp_path, monkeypatch):
+    first, second = (
+        needle.finetune(
+            lamp_rows(4), tmp_path / f"default-{seed}", weights=tiny_weights, steps=2, seed=seed, **QUICK
+        ).folder
+        for seed in (1, 2)
+    )
+    monkeypatch.setattr(hub, "_PACKAGED", {hub.TUNED: first, hub.FIRST_TUNED: first})
+    return lambda: hub._PACKAGED.update({hub.TUNED: second})
+
+
+def test_the_same_commands_still_resume(upgrade, tmp_path):
+    def train(**options):
+        return needle.finetune(lamp_rows(4), tmp_path / "run", steps=1, **QUICK, **options).settings["start"][
+            "sha256"
+        ]
+
+    def evaluate(name):
+        return needle.evaluate(lamp_rows(2), out=tmp_path / name, max_new_tokens=4, progress=False).settings[
+            "weights"
+        ]
+
+    start, weights = train(), evaluate("scores")
+    upgrade()
+    assert (train(), evaluate("scores")) == (start, weights)
+    assert train(overwrite=True) == evaluate("new scores")["sha256"] != start
+
+
+@pytest.mark.weights
+def test_the_first_default_keeps_the_hash_that_released_runs_recorded():
+    assert (
+        hub.locate(hub.FIRST_TUNED).fingerprint()
+        == "b94d6852c722772d068e89e04f0a58b45d945fe13d8f899b8b2aa48db11d34bf"
+    )

@@ -1,0 +1,6 @@
+"""The command `python -m needle.training.default_adapter`, which builds the default model."""
+
+from needle.training.default_adapter.build import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""The sample of the development sets on which the default model is calibrated, and its scores there."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from needle.agent.chat.conversation import Message
+from needle.agent.decoding.response import Response
+from needle.training.data import read_examples
+from needle.training.evaluation.scoring import score_turn
+from needle.training.synthesis.rows import Row, as_row
+from needle.training.tuning.judge_fitting import labelled_requests
+
+# The most requests of each category. Decoding them all would take as long as fitting the judge.
+_MOST_CALLS = {"home_commands": 224, "tooltalk": 20}
+_USUAL_CALLS, _MOST_DECLINES, _MOST_FROM_CLINC = 60, 10, 30
+
+
+def development_sample(sets: Mapping[str, Sequence[Row]]) -> list[Row]:
+    """One row for each request. Its category is "SOURCE/call" or "SOURCE/REASON"."""
+    sample = []
+    for source, rows in sets.items():
+        taken: Counter[str] = Counter()
+        for row in rows:
+            kind = row["category"]
+            most = _MOST_CALLS.get(source, _USUAL_CALLS) if kind == "call" else _MOST_DECLINES
+            request = next(labelled_requests(read_examples([row])), None)
+            if request and taken[kind] < (_MOST_FROM_CLINC if source == "clinc" else most):
+                taken[kind] += 1
+                earlier = [
+                    replace(m, context_only=m.role == "assistant") for m in request.conversation.messages
+                ]
+                reply = Message(
+                    "assistant", "" if request.calls else row["messages"][-1]["content"], request.calls
+                )
+                conversation = replace(request.conversation, messages=(*earlier, reply))
+                label = {"decline": row["decline"]} if "decline" in row else {}
+                sample.append(as_row(row["id"], f"{source}/{kind}", conversation) | label)
+    # Rows on the same catalogue then follow each other, and the engine computes it once.
+    return sorted(sample, key=lambda row: (row["category"].split("/")[0], str(row["tools"])))
+
+
+def is_right(row: Row, response: Response) -> bool:
+    [example] = read_examples([row])
+    expected = [call.to_dict() for call in example.conversation.messages[-1].calls]
+    return score_turn(expected, response)["correct"]
+
+
+def tally(rows: Iterable[Row], responses: Iterable[Response]) -> dict[str, dict[str, Any]]:
+    """Counts for the calls of each source, and for each reason to decline over all sources."""
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for row, response in zip(rows, responses, strict=True):
+        source, kind = row["category"].split("/")
+        count = {"requests": 1, "right": int(is_right(row, response))}
+        if kind == "call":
+            count["declined"] = int(response["success"] and not response["function_calls"])
+        else:
+            count["true_reason"] = int(response.get("decline", {}).get("reason") == kind)
+        counts[source if kind == "call" else kind].update(count)
+    return {name: dict(count) for name, count in counts.items()}

@@ -1,0 +1,49 @@
+"""Decode requests with their hidden states, and keep them on disk so that an interrupted build resumes."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save
+from tqdm.auto import tqdm
+
+from needle.agent.chat.conversation import Conversation
+from needle.agent.decoding.response import Response
+from needle.agent.judging.evidence import Written
+from needle.agent.local_backend import LocalBackend
+from needle.agent.retrieval import Selector
+from needle.model.folder import replace_file
+from needle.model.generation import Token
+from needle.training.synthesis.rows import digest
+from needle.training.tuning.judge_fitting import written_turns
+
+_CHUNK = 100  # requests in a file
+_MAX_NEW_TOKENS = 256
+
+
+def stored_turns(
+    backend: LocalBackend, conversations: Sequence[Conversation], layers: tuple[int, ...], folder: Path
+) -> Iterator[tuple[Response, Written]]:
+    folder.mkdir(parents=True, exist_ok=True)
+    for start in tqdm(range(0, len(conversations), _CHUNK), unit=f"{_CHUNK} requests"):
+        chunk = conversations[start : start + _CHUNK]
+        path = folder / digest([backend.identity["sha256"], layers, [each.to_row() for each in chunk]])
+        if not path.exists():
+            replace_file(path, _decoded(backend, chunk, layers))
+        arrays = load_file(path)
+        for index, conversation in enumerate(chunk):
+            response, tokens = json.loads(arrays[f"{index}.turn"].tobytes())
+            output = [Token(*token) for token in tokens]
+            yield (
+                response,
+                Written(conversation, response["function_calls"], output, arrays[f"{index}.states"]),
+            )
+
+
+def _decoded(backend: LocalBackend, chunk: Sequence[Conversation], layers: tuple[int, ...]) -> bytes:
+    arrays = {}
+    for index, response, written in written_turns(backend, Selector(), chunk, layers, _MAX_NEW_TOKENS):
+        arrays[f"{index}.turn"] = np.frombuffer(json.dumps([response, written.output]).encode(), np.uint8)
+        arrays[f"{index}.states"] = written.states
+    return save(arrays)
