@@ -13,8 +13,8 @@ from needle.training.synthesis.rows import Row, as_row
 from needle.training.tuning.judge_fitting import labelled_requests
 
 # The most requests of each category. Decoding them all would take as long as fitting the judge.
-_MOST_CALLS = {"home_commands": 224, "tooltalk": 20}
-_USUAL_CALLS, _MOST_DECLINES, _MOST_FROM_CLINC = 60, 10, 30
+_MOST_CALLS = {"home_commands": 224, "tooltalk": 12}
+_USUAL_CALLS, _MOST_DECLINES, _MOST_FROM_CLINC = 40, 7, 14
 
 
 def development_sample(sets: Mapping[str, Sequence[Row]]) -> list[Row]:

@@ -24,7 +24,7 @@ from needle.training.synthesis.rows import Row
 from needle.training.synthesis.source import Skip
 from needle.training.tuning.judge_fitting import LabelledRequest, labelled_requests
 
-COMMAND_GROUPS, WORLDS, SINGLE_CALL_WORLDS, CORPUS_GROUPS, SEAL_REQUESTS = 44, 16, 18, 64, 110
+COMMAND_GROUPS, WORLDS, SINGLE_CALL_WORLDS, CORPUS_GROUPS, SEAL_REQUESTS = 40, 14, 16, 56, 84
 _LONGEST_CATALOGUE = 2400  # characters of JSON
 _CORPUS_SHARES = {"single": 3, "parallel": 1, "chain": 1, "follow_up": 1, "no_tool": 2} | dict.fromkeys(
     REASONS[1:], 1
