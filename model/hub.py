@@ -15,9 +15,12 @@ from needle.model.snapshot import Snapshot
 Weights = str | os.PathLike[str] | None
 
 GRANITE = "ibm-granite/granite-4.0-350m"
-TUNED, FIRST_TUNED = "needle:tuned", "needle:tuned-1"
+TUNED, FIRST_TUNED, SECOND_TUNED = "needle:tuned", "needle:tuned-1", "needle:tuned-2"
 DEFAULT_WEIGHTS = TUNED
-_PACKAGED = {TUNED: Path(__file__).with_name("tuned_1"), FIRST_TUNED: Path(__file__).with_name("tuned_1")}
+_PACKAGED = {  # see docs/model-card.md
+    name: Path(__file__).with_name(folder)
+    for name, folder in {TUNED: "tuned_1", FIRST_TUNED: "tuned_1", SECOND_TUNED: "tuned_2"}.items()
+}
 _PINNED = {GRANITE: "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"}
 # Tool retrieval uses this model. It is the only one that may be downloaded although it is not a decoder.
 _SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

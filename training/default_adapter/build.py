@@ -1,4 +1,4 @@
-"""Build the default model from the stock weights: train the writer, fit its judge, and calibrate them.
+"""Build `needle:tuned-2` from the stock weights: train the writer, fit its judge, and calibrate them.
 
 Repeating the command resumes it. docs/model-card.md explains the recipe.
 """
