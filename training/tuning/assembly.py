@@ -45,7 +45,7 @@ def build_trainer(
         schedule, score, fit_judge = _on_rows(split, loaded, model, tokenizer, recipe)
     objective = _objective(recipe, loaded)
     scorer = score if split.held_out else None
-    return Trainer(recipe, start, model, schedule, objective, scorer, loaded.judge, fit_judge, folder, logger)
+    return Trainer(recipe, start, model, schedule, objective, scorer, folder, logger, loaded.judge, fit_judge)
 
 
 def _objective(recipe: Recipe, loaded: LoadedModel) -> Objective:

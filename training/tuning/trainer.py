@@ -37,10 +37,10 @@ class Trainer:
     schedule: Schedule
     objective: Objective
     score: Scorer | None  # scores a model's parameters on the held-out rows, if there are any
-    starting_judge: Judge | None
-    fit_judge: JudgeFitter
     folder: TrainingFolder
     logger: MetricsLogger
+    starting_judge: Judge | None = None
+    fit_judge: JudgeFitter = lambda _: None
 
     def run(self) -> None:
         """Train from the folder's checkpoint, or else from the start, to the schedule's last step."""
