@@ -33,7 +33,7 @@ from needle.training.tuning.judge_fitting import LabelledRequest, blank_heads, f
 
 # Middle layers say the most about whether a call is right.
 RECORDED_LAYERS = (11, 13, 15, 17, 19, 23)
-LEAST_ACCEPTANCE = 0.5
+LEAST_ACCEPTANCE = 0.3  # chosen to decline under 2% of the good requests in the development sample
 
 
 class Data(NamedTuple):
