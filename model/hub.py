@@ -19,7 +19,7 @@ TUNED, FIRST_TUNED, SECOND_TUNED = "needle:tuned", "needle:tuned-1", "needle:tun
 DEFAULT_WEIGHTS = TUNED
 _PACKAGED = {  # see docs/model-card.md
     name: Path(__file__).with_name(folder)
-    for name, folder in {TUNED: "tuned_1", FIRST_TUNED: "tuned_1", SECOND_TUNED: "tuned_2"}.items()
+    for name, folder in {TUNED: "tuned_2", FIRST_TUNED: "tuned_1", SECOND_TUNED: "tuned_2"}.items()
 }
 _PINNED = {GRANITE: "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"}
 # Tool retrieval uses this model. It is the only one that may be downloaded although it is not a decoder.

@@ -232,7 +232,7 @@ class LocalBackend:
     def _judged(
         self, turn: TurnRequest, response: Response, verdict: Verdict, generation: "Generation"
     ) -> Response:
-        words = self.model.format.read(generation.ids).leading_words
+        words = self.model.format.read(generation.ids).leading_words if verdict.decline else ""
         response = judged(response, verdict, turn.conversation.tools, words)
         if verdict.decline is None:
             return response

@@ -51,7 +51,14 @@ class Plan:
 def is_mentioned(argument: Any, text: str) -> bool:
     """Whether `text` has every string and number in `argument`, in any case."""
     folded = text.casefold()
-    return all(_without_mention(value, folded) for value in _values(argument))
+    return all(_without_mention(value, folded) and _begins_word(value, folded) for value in _values(argument))
+
+
+def _begins_word(value: str | float, text: str) -> bool:
+    """The word "tired" does not mention red, but "kitchens" mentions a kitchen. Only Latin is checked."""
+    if not (isinstance(value, str) and "a" <= value[0] <= "z"):
+        return True
+    return bool(re.search("(?<![a-z])" + re.escape(value), text))
 
 
 def _is_traceable(call: Call, earlier: list[Call], said: str) -> bool:

@@ -7,7 +7,7 @@ import pytest
 
 import needle
 from needle import Field, Needle
-from needle.model.hub import GRANITE
+from needle.model.hub import FIRST_TUNED, GRANITE
 
 pytestmark = pytest.mark.weights
 
@@ -96,6 +96,31 @@ def test_it_declines_in_words_and_still_calls_for_the_twin():
     assert twin["function_calls"] == [{"name": "set_lights", "arguments": {"room": "kitchen", "on": True}}]
 
 
+def test_a_decline_gives_the_true_reason():
+    def set_temperature(degrees: Annotated[int, Field(le=30)]):
+        """Set the thermostat."""
+
+    queries = [
+        "order a pizza",
+        "don't set the temperature to 21",
+        "change the temperature",
+        "set the temperature to 40",
+    ]
+    agent = Needle([set_temperature])
+    *declined, twin = agent.complete_batch([*queries, "set the temperature to 21"])
+    reasons = [response.get("decline", {}).get("reason") for response in declined]
+    assert reasons == ["no_tool", "negated", "missing_value", "out_of_range"]
+    assert twin["function_calls"] == [{"name": "set_temperature", "arguments": {"degrees": 21}}]
+    assert twin["confidence"] > 0.8
+
+
+def test_the_first_model_still_calls_and_declines():
+    agent = Needle([get_weather], weights=FIRST_TUNED)
+    called, declined = agent.complete_batch(["What is the weather in Paris?", "order a pizza"])
+    assert called["function_calls"] == [{"name": "get_weather", "arguments": {"location": "Paris"}}]
+    assert declined["type"] == "respond" and "decline" not in declined
+
+
 def test_real_characters_come_through():
     def add_contact(name: str): ...
 
@@ -117,7 +142,7 @@ def test_an_impossible_value_is_never_a_confident_substitute():
     *impossible, possible = Needle([set_colour, set_temperature]).complete_batch(queries)
     assert all(not response["function_calls"] or response["confidence"] < 0.5 for response in impossible)
     assert possible["function_calls"] == [{"name": "set_temperature", "arguments": {"degrees": 21}}]
-    assert possible["confidence"] > 0.5
+    assert possible["confidence"] > 0.8
 
 
 def test_extract_gives_a_typed_object():

@@ -20,7 +20,12 @@ from needle.model.hub import GRANITE, Weights, locate
 from needle.training.data import read_examples
 from needle.training.default_adapter.blend import write_blend
 from needle.training.default_adapter.data import write_sets
-from needle.training.default_adapter.development_sample import development_sample, is_right, tally
+from needle.training.default_adapter.development_sample import (
+    confidence_scores,
+    development_sample,
+    is_right,
+    tally,
+)
 from needle.training.default_adapter.judge_rows import judge_requests
 from needle.training.default_adapter.public.sets import public_sets
 from needle.training.default_adapter.public.sources import Sources
@@ -62,7 +67,7 @@ def build(
     layers: tuple[int, ...] = RECORDED_LAYERS,
     **overrides: Any,
 ) -> dict[str, Any]:
-    """Returns the counts on the development sample. `overrides` replace keys of the writer's recipe."""
+    """Returns the scores on the development sample. `overrides` replace keys of the writer's recipe."""
     write_sets({f"{name}.jsonl": getattr(data, name) for name in (*_STAGES, "replay", "development")}, runs)
     record, draft = _trained_writer(runs, base, overrides), runs / "float16"
     write_blend(draft, {runs / _STAGES[-1]: 1.0}, RANK)
@@ -75,7 +80,9 @@ def build(
     verdicts = [
         (response, is_right(row, response)) for row, response in zip(data.development, responses, strict=True)
     ]
-    record |= {"calibration": fit_calibration(verdicts), "development": tally(data.development, responses)}
+    calibration = fit_calibration(verdicts)
+    scores = tally(data.development, verdicts) | {"confidence": confidence_scores(verdicts, calibration)}
+    record |= {"calibration": calibration, "development": scores}
     out.mkdir(parents=True, exist_ok=True)
     for file in model_files(draft):
         replace_file(out / file.name, file.read_bytes())

@@ -54,7 +54,7 @@ def command_groups(
     """Groups of `size` commands for two to four tools. No command is used twice."""
     left: defaultdict[str, list[Labelled]] = defaultdict(list)
     for command in rng.sample(commands, len(commands)):
-        left[called_tool(command)["name"]].append(command)
+        left[command.called_tool["name"]].append(command)
     while True:
         names: list[str] = []
         wanted = rng.randint(2, 4)
@@ -71,13 +71,8 @@ def command_groups(
         yield _on_one_catalogue(group, spare, rng)
 
 
-def called_tool(item: Labelled) -> Schema:
-    name = item.conversation.messages[1].calls[0].name
-    return next(tool for tool in item.conversation.tools if tool["name"] == name)
-
-
 def _on_one_catalogue(group: list[Labelled], spare: Sequence[Schema], rng: Random) -> list[Labelled]:
-    own = {tool["name"]: tool for tool in map(called_tool, group)}
+    own = {item.called_tool["name"]: item.called_tool for item in group}
     tools = [_restyled(tool, rng) for tool in own.values()]
     if len(tools) < 4:
         tools += unrelated_tools(group[0].with_tools(tools), spare, rng.choice((0, 1)), rng)

@@ -5,12 +5,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from needle.agent.chat.conversation import Message
+from needle.agent.decoding.confidence import Calibration, calibrated
 from needle.agent.decoding.response import Response
 from needle.training.data import read_examples
+from needle.training.evaluation.intervals import auroc, calibration_error
 from needle.training.evaluation.scoring import score_turn
 from needle.training.synthesis.rows import Row, as_row
 from needle.training.tuning.judge_fitting import labelled_requests
+
+Scored = tuple[Response, bool]  # a response, and whether it is right
 
 # The most requests of each category. Decoding them all would take as long as fitting the judge.
 _MOST_CALLS = {"home_commands": 224, "tooltalk": 12}
@@ -47,12 +53,22 @@ def is_right(row: Row, response: Response) -> bool:
     return score_turn(expected, response)["correct"]
 
 
-def tally(rows: Iterable[Row], responses: Iterable[Response]) -> dict[str, dict[str, Any]]:
+def confidence_scores(verdicts: Iterable[Scored], calibration: Calibration) -> dict[str, Any]:
+    """As in `needle eval`, turns that ended in an error are left out."""
+    pairs = [(calibrated(r, calibration)["confidence"], right) for r, right in verdicts if r["success"]]
+    confidence, correct = map(np.array, zip(*pairs, strict=True))
+    values = {
+        f.__name__: f(confidence, correct, np.arange(len(pairs)))["value"] for f in (auroc, calibration_error)
+    }
+    return {name: round(value, 3) for name, value in values.items() if value is not None}
+
+
+def tally(rows: Iterable[Row], verdicts: Iterable[Scored]) -> dict[str, dict[str, Any]]:
     """Counts for the calls of each source, and for each reason to decline over all sources."""
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for row, response in zip(rows, responses, strict=True):
+    for row, (response, right) in zip(rows, verdicts, strict=True):
         source, kind = row["category"].split("/")
-        count = {"requests": 1, "right": int(is_right(row, response))}
+        count = {"requests": 1, "right": int(right)}
         if kind == "call":
             count["declined"] = int(response["success"] and not response["function_calls"])
         else:

@@ -8,23 +8,23 @@ from itertools import islice
 from pathlib import Path
 from random import Random
 
-from needle.agent.chat.conversation import Call, Conversation, Message
+from needle.agent.chat.conversation import Message
 from needle.agent.judging.declines import REASONS, Decline
 from needle.agent.schema.validation import argument_errors
 from needle.training.data import Example, read_examples
 from needle.training.default_adapter import writer_rows
-from needle.training.default_adapter.catalogue_rows import called_tool
 from needle.training.default_adapter.public.declines import Context, Pair, negated
 from needle.training.default_adapter.public.labelled import TRAINING, Labelled, gist, tool_gist
 from needle.training.default_adapter.public.sources import Sources
 from needle.training.default_adapter.public.values import missing_value, out_of_range
 from needle.training.default_adapter.verified_rows import contrast_rows, one_tool_requests
-from needle.training.default_adapter.worlds.tasks import generate, single_call_world
-from needle.training.synthesis.rows import Row
+from needle.training.default_adapter.world_pairs import first_turn
+from needle.training.default_adapter.worlds.tasks import generate, several_call_world, single_call_world
 from needle.training.synthesis.source import Skip
 from needle.training.tuning.judge_fitting import LabelledRequest, labelled_requests
 
 COMMAND_GROUPS, WORLDS, SINGLE_CALL_WORLDS, CORPUS_GROUPS, SEAL_REQUESTS = 40, 14, 16, 56, 84
+SEVERAL_CALL_WORLDS = 16
 _LONGEST_CATALOGUE = 2400  # characters of JSON
 _CORPUS_SHARES = {"single": 3, "parallel": 1, "chain": 1, "follow_up": 1, "no_tool": 2} | dict.fromkeys(
     REASONS[1:], 1
@@ -50,8 +50,8 @@ def _commands(sources: Sources) -> Iterator[LabelledRequest]:
     groups = list(islice(writer_rows.people_groups(sources), first, first + COMMAND_GROUPS))
     commands, unrelated = [item for group in groups for item in group], sources.part("clinc", TRAINING)
     for group in groups:
-        served = frozenset().union(*(item.alike | {called_tool(item)["name"]} for item in group))
-        others = [item for item in commands if called_tool(item)["name"] not in served]
+        served = frozenset().union(*(item.alike | {item.called_tool["name"]} for item in group))
+        others = [item for item in commands if item.called_tool["name"] not in served]
         yield from _with_declines(group, [_unserved(group, pool, rng) for pool in (others, unrelated)], rng)
 
 
@@ -60,17 +60,11 @@ def _worlds() -> Iterator[LabelledRequest]:
     tasks = generate("training", (writer_rows.WORLDS + WORLDS) * size)[writer_rows.WORLDS * size :]
     worlds = [tasks[start : start + size] for start in range(0, len(tasks), size)]
     worlds += [single_call_world(writer_rows.SINGLE_CALL_WORLDS + n) for n in range(SINGLE_CALL_WORLDS)]
-    groups = [[_first_turn(task) for task in world if task["goal"]["plan"]] for world in worlds]
+    worlds += [several_call_world(-1 - n) for n in range(SEVERAL_CALL_WORLDS)]  # the writer's count up from 0
+    groups = [[first_turn(task) for task in world if task["goal"]["plan"]] for world in worlds]
     everything = [item for group in groups for item in group]
     for group in groups:
         yield from _with_declines(group, [_unserved(group, everything, rng)], rng)
-
-
-def _first_turn(task: Row) -> Labelled:
-    calls = tuple(Call(step["name"], step["arguments"]) for step in task["goal"]["plan"][0])
-    messages = Message("user", task["query"]), Message("assistant", calls=calls)
-    requirable = tuple(task["world"]["behaviours"][calls[0].name].get("requirable", ()))
-    return Labelled(Conversation(tuple(task["tools"]), messages, task.get("system")), requirable=requirable)
 
 
 def _unserved(group: Sequence[Labelled], pool: Sequence[Labelled], rng: Random) -> str | None:
@@ -115,7 +109,7 @@ def _on_stricter_catalogue(group: list[Labelled], kind: Callable[..., Pair], rng
 def _broken_rule(item: Labelled) -> Decline | None:
     if item.decline:
         return item.decline
-    tool, arguments = called_tool(item), item.conversation.messages[1].calls[0].arguments
+    tool, arguments = item.called_tool, item.conversation.messages[1].calls[0].arguments
     if any(key not in arguments for key in tool["parameters"].get("required", ())):
         return Decline("missing_value")
     return Decline("out_of_range") if argument_errors(tool, arguments) else None

@@ -1,4 +1,4 @@
-"""Training rows for the default adapter, made from public data. docs/first-model.md explains their use.
+"""Training rows for `needle:tuned-1`, made from public data. docs/first-model.md explains their use.
 
 Only requests that the base model already answers exactly are kept. Their calls therefore teach it nothing
 new, and wrong labels are filtered out. Each request is paired with a similar one that the same tools cannot

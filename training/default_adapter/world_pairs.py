@@ -11,14 +11,12 @@ from needle.training.synthesis.rows import Row
 
 def world_pairs(tasks: Sequence[Row]) -> list[Row]:
     """They give declines the same style of tools as the worlds' calls, so the style says nothing."""
-    items = [_first_turn(task) for task in tasks if task["category"] == "optional_arguments"]
+    items = [first_turn(task) for task in tasks if task["category"] == "optional_arguments"]
     return as_rows("pair", paired(Context(items, (), TRAINING), Size(len(items), len(items) // 4)))
 
 
-def _first_turn(task: Row) -> Labelled:
-    [[step]] = task["goal"]["plan"]
-    answer = Message("assistant", calls=(Call(step["name"], step["arguments"]),))
-    conversation = Conversation(
-        tuple(task["tools"]), (Message("user", task["query"]), answer), task.get("system")
-    )
-    return Labelled(conversation, requirable=tuple(task["world"]["behaviours"][step["name"]]["requirable"]))
+def first_turn(task: Row) -> Labelled:
+    calls = tuple(Call(step["name"], step["arguments"]) for step in task["goal"]["plan"][0])
+    messages = Message("user", task["query"]), Message("assistant", calls=calls)
+    requirable = tuple(task["world"]["behaviours"][calls[0].name].get("requirable", ()))
+    return Labelled(Conversation(tuple(task["tools"]), messages, task.get("system")), requirable=requirable)

@@ -46,6 +46,8 @@ def offered(chat_format, messages, *arguments):
         ("fire at 900", [FIRING], ["missing_value kiln"]),
         ("fire the kiln at 900", [FIRING | {"kiln": "kiln"}], ["missing_value kiln"]),
         ("fire Bertha at 900 with tin", [FIRING | {"glaze": "ash"}], ["out_of_range glaze"]),
+        ("fire Bertha at 900 with a wash", [FIRING | {"glaze": "ash"}], ["out_of_range glaze"]),
+        ("fire Bertha at 900 with ashes", [FIRING | {"glaze": "ash"}], []),
         ("fire Bertha at 900 with ash", [FIRING | {"glaze": "ash", "note": "invented"}], []),
         ("fire Bertha at 900 and another", [FIRING, FIRING | {"kiln": "Olga"}], []),
     ],

@@ -1,11 +1,14 @@
 """The recipe of the default model, on a tiny model."""
 
 import json
+from statistics import fmean
 
+import pytest
 from tuning_support import LAMP, QUICK, adapter_tensors, lamp_rows
 
 import needle
 from needle.agent.local_backend import LocalBackend
+from needle.model.hub import locate
 from needle.training.data import read_examples
 from needle.training.default_adapter.build import Data, build
 from needle.training.default_adapter.development_sample import development_sample
@@ -36,15 +39,16 @@ def test_one_command_gives_a_writer_and_a_judge_that_score_as_it_reports(tiny_we
     runs, out, options = tmp_path / "runs", tmp_path / "out", {"layers": (0, 1), "steps": 80, **QUICK}
     counts = build(data, runs, out, tiny_weights, **options)
 
+    evaluation = needle.evaluate(runs / "development.jsonl", out, progress=False)
+    error = 1 - fmean(record["turns"][0]["response"]["confidence"] for record in evaluation.records)
     assert counts == {
         "lamps": {"requests": 6, "right": 6, "declined": 0},
         "negated": {"requests": 6, "right": 6, "true_reason": 6},
+        "confidence": {"calibration_error": pytest.approx(error, abs=0.005)},
     }
-    assert all(
-        record["correct"]
-        for record in needle.evaluate(runs / "development.jsonl", out, progress=False).records
-    )
+    assert all(record["correct"] for record in evaluation.records)
     assert {str(array.dtype) for array in adapter_tensors(out).values()} == {"float16"}
+    assert locate(runs / "second_stage").record()["start"]["sha256"] == locate(runs / "writer").fingerprint()
     record = (out / "needle.json").read_text()
     assert str(runs) not in record and json.loads(record)["calibration"].keys() == {"call", "respond"}
 

@@ -31,6 +31,11 @@ class Labelled:
     def query(self) -> str:
         return self.conversation.messages[0].content
 
+    @property
+    def called_tool(self) -> Schema:
+        name = self.conversation.messages[1].calls[0].name
+        return next(tool for tool in self.conversation.tools if tool["name"] == name)
+
     def with_tools(self, tools: Iterable[Schema]) -> "Labelled":
         return replace(self, conversation=replace(self.conversation, tools=tuple(tools)))
 
