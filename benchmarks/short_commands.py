@@ -29,8 +29,8 @@ def large_catalogue(commands, folder):
 
 
 def counts(evaluation):
-    turns = [turn for record in evaluation.records for turn in record["turns"]]
-    called = [[call["name"] for call in turn["response"]["function_calls"]] for turn in turns]
+    turns = evaluation.records
+    called = [[call["name"] for call in turn["predicted"]] for turn in turns]
     wanted = [[call["name"] for call in turn["expected"]] for turn in turns]
     return (
         len(turns),

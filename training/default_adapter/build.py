@@ -100,7 +100,7 @@ def _trained_writer(runs: Path, base: Weights, overrides: dict[str, Any]) -> dic
         records.append(locate(weights).record())
     first, second = records
     first["recipe"]["replay"] = replay.name
-    return first | {"second_stage": {key: second[key] for key in ("data", "step")}}
+    return first | {"gives_reasons": True, "second_stage": {key: second[key] for key in ("data", "step")}}
 
 
 def _fitted_judge(

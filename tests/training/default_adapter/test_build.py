@@ -40,7 +40,7 @@ def test_one_command_gives_a_writer_and_a_judge_that_score_as_it_reports(tiny_we
     counts = build(data, runs, out, tiny_weights, **options)
 
     evaluation = needle.evaluate(runs / "development.jsonl", out, progress=False)
-    error = 1 - fmean(record["turns"][0]["response"]["confidence"] for record in evaluation.records)
+    error = 1 - fmean(record["confidence"] for record in evaluation.records)
     assert counts == {
         "lamps": {"requests": 6, "right": 6, "declined": 0},
         "negated": {"requests": 6, "right": 6, "true_reason": 6},
