@@ -1,4 +1,4 @@
-"""Build `needle:tuned-2` from the stock weights: train the writer in two stages, and fit its judge.
+"""Build `needle:tuned-2` from the stock weights: train the writer, fit its judge, and calibrate them.
 
 Repeating the command resumes it. docs/model-card.md explains the recipe.
 """
@@ -29,7 +29,6 @@ from needle.training.default_adapter.development_sample import (
 from needle.training.default_adapter.judge_rows import judge_requests
 from needle.training.default_adapter.public.sets import public_sets
 from needle.training.default_adapter.public.sources import Sources
-from needle.training.default_adapter.second_stage_rows import second_stage_rows
 from needle.training.default_adapter.writer_rows import replay_rows, writer_rows
 from needle.training.default_adapter.written_turns import stored_turns
 from needle.training.synthesis.rows import Row
@@ -40,13 +39,10 @@ from needle.training.tuning.judge_fitting import LabelledRequest, blank_heads, f
 # Middle layers say the most about whether a call is right.
 RECORDED_LAYERS = (11, 13, 15, 17, 19, 23)
 LEAST_ACCEPTANCE = 0.3  # chosen to decline under 2% of the good requests in the development sample
-RANK = 22  # Both stages together have 32, which would not fit in 15 MB.
-_STAGES = ("writer", "second_stage")
 
 
 class Data(NamedTuple):
     writer: list[Row]
-    second_stage: list[Row]
     replay: list[Row]
     judge: list[LabelledRequest]
     development: list[Row]
@@ -55,8 +51,7 @@ class Data(NamedTuple):
 def read_data(folder: Path) -> Data:
     sources = Sources(folder)
     development = development_sample(public_sets(folder)[0])
-    stages = writer_rows(sources), second_stage_rows(sources)
-    return Data(*stages, replay_rows(folder), judge_requests(sources, folder), development)
+    return Data(writer_rows(sources), replay_rows(folder), judge_requests(sources, folder), development)
 
 
 def build(
@@ -68,9 +63,13 @@ def build(
     **overrides: Any,
 ) -> dict[str, Any]:
     """Returns the scores on the development sample. `overrides` replace keys of the writer's recipe."""
-    write_sets({f"{name}.jsonl": getattr(data, name) for name in (*_STAGES, "replay", "development")}, runs)
-    record, draft = _trained_writer(runs, base, overrides), runs / "float16"
-    write_blend(draft, {runs / _STAGES[-1]: 1.0}, RANK)
+    write_sets({f"{name}.jsonl": getattr(data, name) for name in ("writer", "replay", "development")}, runs)
+    replay = str(runs / "replay.jsonl")
+    run = finetune(
+        runs / "writer.jsonl", runs / "writer", weights=base, recipe="writer", replay=replay, **overrides
+    )
+    record, draft = locate(run).record(), runs / "float16"
+    write_blend(draft, {run.folder: 1.0}, record["recipe"]["rank"])
     backend = LocalBackend(draft)
     judge = _fitted_judge(backend, data.judge, layers, runs / "turns")
     prompts = [row.conversation.before(-1) for row in read_examples(data.development)]
@@ -80,6 +79,7 @@ def build(
     verdicts = [
         (response, is_right(row, response)) for row, response in zip(data.development, responses, strict=True)
     ]
+    record["recipe"]["replay"] = Path(replay).name  # a local path means nothing on another machine
     calibration = fit_calibration(verdicts)
     scores = tally(data.development, verdicts) | {"confidence": confidence_scores(verdicts, calibration)}
     record |= {"calibration": calibration, "development": scores}
@@ -89,18 +89,6 @@ def build(
     judge.write(out)
     replace_file(out / RECORD, json.dumps(record, indent=1).encode())
     return record["development"]
-
-
-def _trained_writer(runs: Path, base: Weights, overrides: dict[str, Any]) -> dict[str, Any]:
-    """Train each stage from the one before. Returns their record, which holds no local path."""
-    replay, weights, records = runs / "replay.jsonl", base, []
-    options = {"recipe": "writer", "replay": str(replay)} | overrides
-    for stage in _STAGES:
-        weights = finetune(runs / f"{stage}.jsonl", runs / stage, weights=weights, **options)
-        records.append(locate(weights).record())
-    first, second = records
-    first["recipe"]["replay"] = replay.name
-    return first | {"gives_reasons": True, "second_stage": {key: second[key] for key in ("data", "step")}}
 
 
 def _fitted_judge(

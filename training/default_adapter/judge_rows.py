@@ -11,7 +11,7 @@ from random import Random
 from needle.agent.chat.conversation import Message
 from needle.agent.judging.declines import REASONS, Decline
 from needle.agent.schema.validation import argument_errors
-from needle.training.data import Example, read_examples
+from needle.training.data import read_examples
 from needle.training.default_adapter import writer_rows
 from needle.training.default_adapter.public.declines import Context, Pair, negated
 from needle.training.default_adapter.public.labelled import TRAINING, Labelled, gist, tool_gist
@@ -19,12 +19,11 @@ from needle.training.default_adapter.public.sources import Sources
 from needle.training.default_adapter.public.values import missing_value, out_of_range
 from needle.training.default_adapter.verified_rows import contrast_rows, one_tool_requests
 from needle.training.default_adapter.world_pairs import first_turn
-from needle.training.default_adapter.worlds.tasks import generate, several_call_world, single_call_world
+from needle.training.default_adapter.worlds.tasks import generate, single_call_world
 from needle.training.synthesis.source import Skip
 from needle.training.tuning.judge_fitting import LabelledRequest, labelled_requests
 
 COMMAND_GROUPS, WORLDS, SINGLE_CALL_WORLDS, CORPUS_GROUPS, SEAL_REQUESTS = 40, 14, 16, 56, 84
-SEVERAL_CALL_WORLDS = 16
 _LONGEST_CATALOGUE = 2400  # characters of JSON
 _CORPUS_SHARES = {"single": 3, "parallel": 1, "chain": 1, "follow_up": 1, "no_tool": 2} | dict.fromkeys(
     REASONS[1:], 1
@@ -60,7 +59,6 @@ def _worlds() -> Iterator[LabelledRequest]:
     tasks = generate("training", (writer_rows.WORLDS + WORLDS) * size)[writer_rows.WORLDS * size :]
     worlds = [tasks[start : start + size] for start in range(0, len(tasks), size)]
     worlds += [single_call_world(writer_rows.SINGLE_CALL_WORLDS + n) for n in range(SINGLE_CALL_WORLDS)]
-    worlds += [several_call_world(-1 - n) for n in range(SEVERAL_CALL_WORLDS)]  # the writer's count up from 0
     groups = [[first_turn(task) for task in world if task["goal"]["plan"]] for world in worlds]
     everything = [item for group in groups for item in group]
     for group in groups:
@@ -115,7 +113,7 @@ def _broken_rule(item: Labelled) -> Decline | None:
     return Decline("out_of_range") if argument_errors(tool, arguments) else None
 
 
-def judged_catalogues() -> list[list[Example]]:
+def _corpus() -> Iterator[LabelledRequest]:
     catalogues = (
         rows
         for rows in writer_rows.corpus_split()[1]
@@ -124,11 +122,7 @@ def judged_catalogues() -> list[list[Example]]:
     )
     # No other source has functions without descriptions, or texts to extract a record from.
     ordered = sorted(catalogues, key=lambda rows: not rows[0].where.startswith(("bare_", "dev_extract_")))
-    return ordered[:CORPUS_GROUPS]
-
-
-def _corpus() -> Iterator[LabelledRequest]:
-    for rows in judged_catalogues():
+    for rows in ordered[:CORPUS_GROUPS]:
         shuffled = Random(rows[0].where).sample(rows, len(rows))
         for category, most in _CORPUS_SHARES.items():
             yield from labelled_requests([row for row in shuffled if row.category == category][:most])

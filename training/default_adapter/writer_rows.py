@@ -1,4 +1,4 @@
-"""The rows of the writer's first stage, which hold only calls and answers, and those of its KL penalty."""
+"""The rows that the writer learns, which hold only calls and answers, and the rows of its KL penalty."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -44,32 +44,23 @@ _SMALL_TALK = (
 def writer_rows(sources: Sources) -> list[Row]:
     groups = [
         *_world_groups(),
-        *map(single_call_group, range(SINGLE_CALL_WORLDS)),
-        *map(command_group, islice(people_groups(sources), COMMAND_GROUPS)),
-        *map(corpus_group, corpus_split()[0]),
+        *([_first_turn(demonstration(t)) for t in single_call_world(n)] for n in range(SINGLE_CALL_WORLDS)),
+        *(
+            [as_row("command", "single", item.conversation) for item in group]
+            for group in islice(people_groups(sources), COMMAND_GROUPS)
+        ),
+        *(_corpus_group(rows) for rows in corpus_split()[0]),
     ]
     rng = Random("small talk")
     for group, (said, reply) in zip(rng.sample(groups[WORLDS:], len(_SMALL_TALK)), _SMALL_TALK, strict=True):
         messages = Conversation(messages=(Message("user", said), Message("assistant", reply))).to_row()
         system = [message for message in group[-1]["messages"] if message["role"] == "system"]
         group[-1] = group[-1] | {"category": "small_talk", "messages": system + messages["messages"]}
-    return numbered(groups)
-
-
-def numbered(groups: Sequence[Sequence[Row]]) -> list[Row]:
     return [row | {"id": f"{n}-{place}"} for n, group in enumerate(groups) for place, row in enumerate(group)]
 
 
-def single_call_group(number: int) -> list[Row]:
-    return [_first_turn(demonstration(task)) for task in single_call_world(number)]
-
-
-def command_group(commands: Sequence[Labelled]) -> list[Row]:
-    return [as_row("command", "single", item.conversation) for item in commands]
-
-
 def people_groups(sources: Sources) -> Iterator[list[Labelled]]:
-    """The training commands of SLURP and SNIPS. The writer and the judge take different groups."""
+    """The training commands of SLURP and SNIPS. The writer takes the first groups, and the judge the next."""
     held = {gist(item.query) for name in FILES for item in sources.part(name, DEVELOPMENT)}
     commands = {
         gist(item.query): item for name in ("slurp", "snips") for item in sources.part(name, TRAINING)
@@ -89,7 +80,7 @@ def _plays_music(item: Labelled) -> bool:
 
 @cache
 def corpus_split() -> tuple[list[list[Example]], list[list[Example]]]:
-    """The corpus's catalogues for the first stage, and the others."""
+    """The corpus's catalogues for the writer, and the others."""
     catalogues = corpus_catalogues(("train", "mixed", "contrast"))
     Random("corpus").shuffle(catalogues)
     fitting = [
@@ -101,7 +92,7 @@ def corpus_split() -> tuple[list[list[Example]], list[list[Example]]]:
     return fitting, [rows for rows in catalogues if rows not in fitting]
 
 
-def corpus_group(rows: Sequence[Example]) -> list[Row]:
+def _corpus_group(rows: Sequence[Example]) -> list[Row]:
     rows = Random(rows[0].where).sample(rows, len(rows))
     chosen = [
         row

@@ -8,7 +8,6 @@ from tuning_support import LAMP, QUICK, adapter_tensors, lamp_rows
 
 import needle
 from needle.agent.local_backend import LocalBackend
-from needle.model.hub import locate
 from needle.training.data import read_examples
 from needle.training.default_adapter.build import Data, build
 from needle.training.default_adapter.development_sample import development_sample
@@ -33,9 +32,7 @@ def rows(numbers):
 def test_one_command_gives_a_writer_and_a_judge_that_score_as_it_reports(tiny_weights, tmp_path, monkeypatch):
     writer = [row for row in rows(range(40)) if row["category"] == "call"]
     judge = list(labelled_requests(read_examples(rows(range(40, 70)))))
-    data = Data(
-        writer[:30], writer[10:], writer[:3], judge, development_sample({"lamps": rows(range(70, 76))})
-    )
+    data = Data(writer, writer[:3], judge, development_sample({"lamps": rows(range(70, 76))}))
     runs, out, options = tmp_path / "runs", tmp_path / "out", {"layers": (0, 1), "steps": 80, **QUICK}
     counts = build(data, runs, out, tiny_weights, **options)
 
@@ -48,7 +45,6 @@ def test_one_command_gives_a_writer_and_a_judge_that_score_as_it_reports(tiny_we
     }
     assert all(record["correct"] for record in evaluation.records)
     assert {str(array.dtype) for array in adapter_tensors(out).values()} == {"float16"}
-    assert locate(runs / "second_stage").record()["start"]["sha256"] == locate(runs / "writer").fingerprint()
     record = (out / "needle.json").read_text()
     assert str(runs) not in record and json.loads(record)["calibration"].keys() == {"call", "respond"}
 
