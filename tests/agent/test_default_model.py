@@ -78,6 +78,19 @@ def test_it_looks_an_id_up():
     assert response["stop_reason"] == "answered"
 
 
+def test_a_first_call_that_only_prepares_the_request_is_not_declined():
+    def search_contact(name: str):
+        """Find a contact's id by name."""
+
+    def send_message(contact_id: str, text: str):
+        """Send a text message to a contact id."""
+
+    response = Needle([search_contact, send_message, get_weather]).complete(
+        "Text Maria that I'm running late."
+    )
+    assert response["function_calls"] == [{"name": "search_contact", "arguments": {"name": "Maria"}}]
+
+
 def test_it_declines_in_words_and_still_calls_for_the_twin():
     def set_lights(room: Literal["kitchen", "bedroom", "hall"], on: bool): ...
 

@@ -39,6 +39,8 @@ from needle.training.tuning.judge_fitting import LabelledRequest, blank_heads, f
 # Middle layers say the most about whether a call is right.
 RECORDED_LAYERS = (11, 13, 15, 17, 19, 23)
 LEAST_ACCEPTANCE = 0.3  # chosen to decline under 2% of the good requests in the development sample
+# As fitted, the judge finds no tool for too many requests that need a look-up first, or that paraphrase one.
+NO_TOOL_HANDICAP = 1.5  # in log-odds; the most that missed no further `no_tool` request in that sample
 
 
 class Data(NamedTuple):
@@ -101,7 +103,9 @@ def _fitted_judge(
         if written.calls
     )
     observations = [each for each in observed if each]
-    return Judge(layers, fit_heads(observations, blank_heads(observations)), LEAST_ACCEPTANCE)
+    heads = fit_heads(observations, blank_heads(observations))
+    heads["no_tool"].weights[-1] -= NO_TOOL_HANDICAP  # the last weight is the bias
+    return Judge(layers, heads, LEAST_ACCEPTANCE)
 
 
 def _judged(backend: LocalBackend, judge: Judge, response: Response, written: Written) -> Response:
