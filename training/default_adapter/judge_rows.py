@@ -11,7 +11,7 @@ from random import Random
 from needle.agent.chat.conversation import Message
 from needle.agent.judging.declines import REASONS, Decline
 from needle.agent.schema.validation import argument_errors
-from needle.training.data import Example, read_examples
+from needle.training.data import read_examples
 from needle.training.default_adapter import writer_rows
 from needle.training.default_adapter.public.declines import Context, Pair, negated
 from needle.training.default_adapter.public.labelled import TRAINING, Labelled, gist, tool_gist
@@ -113,7 +113,7 @@ def _broken_rule(item: Labelled) -> Decline | None:
     return Decline("out_of_range") if argument_errors(tool, arguments) else None
 
 
-def judged_catalogues() -> list[list[Example]]:
+def _corpus() -> Iterator[LabelledRequest]:
     catalogues = (
         rows
         for rows in writer_rows.corpus_split()[1]
@@ -122,11 +122,7 @@ def judged_catalogues() -> list[list[Example]]:
     )
     # No other source has functions without descriptions, or texts to extract a record from.
     ordered = sorted(catalogues, key=lambda rows: not rows[0].where.startswith(("bare_", "dev_extract_")))
-    return ordered[:CORPUS_GROUPS]
-
-
-def _corpus() -> Iterator[LabelledRequest]:
-    for rows in judged_catalogues():
+    for rows in ordered[:CORPUS_GROUPS]:
         shuffled = Random(rows[0].where).sample(rows, len(rows))
         for category, most in _CORPUS_SHARES.items():
             yield from labelled_requests([row for row in shuffled if row.category == category][:most])

@@ -43,9 +43,12 @@ _SMALL_TALK = (
 
 def writer_rows(sources: Sources) -> list[Row]:
     groups = [
-        *world_groups(0, WORLDS),
-        *map(single_call_group, range(SINGLE_CALL_WORLDS)),
-        *map(command_group, islice(people_groups(sources), COMMAND_GROUPS)),
+        *_world_groups(),
+        *([_first_turn(demonstration(t)) for t in single_call_world(n)] for n in range(SINGLE_CALL_WORLDS)),
+        *(
+            [as_row("command", "single", item.conversation) for item in group]
+            for group in islice(people_groups(sources), COMMAND_GROUPS)
+        ),
         *(_corpus_group(rows) for rows in corpus_split()[0]),
     ]
     rng = Random("small talk")
@@ -53,19 +56,7 @@ def writer_rows(sources: Sources) -> list[Row]:
         messages = Conversation(messages=(Message("user", said), Message("assistant", reply))).to_row()
         system = [message for message in group[-1]["messages"] if message["role"] == "system"]
         group[-1] = group[-1] | {"category": "small_talk", "messages": system + messages["messages"]}
-    return numbered(groups)
-
-
-def numbered(groups: Sequence[Sequence[Row]]) -> list[Row]:
     return [row | {"id": f"{n}-{place}"} for n, group in enumerate(groups) for place, row in enumerate(group)]
-
-
-def single_call_group(number: int) -> list[Row]:
-    return [_first_turn(demonstration(task)) for task in single_call_world(number)]
-
-
-def command_group(commands: Sequence[Labelled]) -> list[Row]:
-    return [as_row("command", "single", item.conversation) for item in commands]
 
 
 def people_groups(sources: Sources) -> Iterator[list[Labelled]]:
@@ -112,10 +103,10 @@ def _corpus_group(rows: Sequence[Example]) -> list[Row]:
     return [as_row(row.id, str(row.category), row.conversation) for row in chosen[:GROUP]]
 
 
-def world_groups(first: int, count: int) -> Iterator[list[Row]]:
+def _world_groups() -> Iterator[list[Row]]:
     """Each world's reference episodes, and two of them again with a mistake to correct."""
-    tasks = generate("training", (first + count) * TASKS_IN_A_WORLD)
-    for start in range(first * TASKS_IN_A_WORLD, len(tasks), TASKS_IN_A_WORLD):
+    tasks = generate("training", WORLDS * TASKS_IN_A_WORLD)
+    for start in range(0, len(tasks), TASKS_IN_A_WORLD):
         world = tasks[start : start + TASKS_IN_A_WORLD]
         corrections = filter(None, map(correction, Random(start).sample(world, len(world))))
         shortest = sorted(corrections, key=lambda row: len(json.dumps(row["messages"])))
