@@ -13,19 +13,14 @@ from dataclasses import replace
 import jax
 import numpy as np
 from flax import nnx
+from lora_step import needle_step
 
 from needle.model.config import AttentionKind, ModelConfig
 from needle.model.decoder import Decoder
 from needle.model.engine import Engine
 from needle.model.params import bind
 from needle.model.request import Request
-from needle.training.tuning.backpropagation import PackedBatch, TrainableModel
-from needle.training.tuning.devices import DeviceMesh
-from needle.training.tuning.methods import method_for
-from needle.training.tuning.optimizer import Optimizer
-from needle.training.tuning.recipe import load_recipe
 from needle.training.tuning.rows import TokenizedTurn
-from needle.training.tuning.supervised import SupervisedObjective
 
 GRANITE = ModelConfig(
     vocab_size=100_352,
@@ -95,19 +90,9 @@ def time_generation(config, params):
 
 
 def time_training(config, frozen):
-    recipe = load_recipe(None, {"kl_weight": 0})
-    method, devices = method_for(recipe, config), DeviceMesh(tuple(jax.devices()))
-    model, optimizer = TrainableModel(method, frozen, recipe, devices), Optimizer(recipe, 10)
-    state, losses = devices.replicate(optimizer.start(method.start(frozen, 0))), []
+    step, losses = needle_step(config, frozen, schedule_steps=10), []
     turns = [TokenizedTurn(np.array(random_ids(PROMPT + REPLY), np.int32), PROMPT) for _ in range(16)]
-
-    def step():
-        nonlocal state
-        batch = PackedBatch(model, state.tuned, turns)
-        losses.append(SupervisedObjective(recipe, 0).loss(batch)["loss"])
-        state = jax.block_until_ready(optimizer.update(state, batch.gradients))
-
-    seconds = median_seconds(step)
+    seconds = median_seconds(lambda: losses.append(step(turns)))
     print(
         f"  a LoRA step on 16 rows with their own tools: {seconds:.2f} s, "
         f"{16 * (PROMPT + REPLY) / seconds:,.0f} tokens/s; loss {losses[0]:.2f} to {losses[-1]:.2f}"

@@ -11,45 +11,18 @@ import random
 import time
 from dataclasses import replace
 
-import jax
 import peft
 import torch
 import transformers
+from lora_step import RECIPE, needle_step
 
 from needle.agent.fetch import load_model
 from needle.model.allocator import keeping_freed_memory
 from needle.model.hub import GRANITE, locate
 from needle.training.data import read_examples
-from needle.training.tuning.backpropagation import PackedBatch, TrainableModel
-from needle.training.tuning.devices import DeviceMesh
-from needle.training.tuning.methods import method_for
-from needle.training.tuning.optimizer import Optimizer
-from needle.training.tuning.recipe import load_recipe
 from needle.training.tuning.rows import TurnTokenizer
-from needle.training.tuning.supervised import SupervisedObjective
 
-RECIPE = load_recipe(None, {"kl_weight": 0})
 PEFT_MICRO_BATCH = 2
-
-
-def needle_step(model):
-    config, frozen = model.engine.config, model.engine.params
-    method, devices, optimizer = (
-        method_for(RECIPE, config),
-        DeviceMesh(tuple(jax.devices())),
-        Optimizer(RECIPE, 100),
-    )
-    trainable, objective = TrainableModel(method, frozen, RECIPE, devices), SupervisedObjective(RECIPE, 0)
-    state = devices.replicate(optimizer.start(method.start(frozen, 0)))
-
-    def step(turns):
-        nonlocal state
-        batch = PackedBatch(trainable, state.tuned, turns)
-        loss = objective.loss(batch)["loss"]
-        state = jax.block_until_ready(optimizer.update(state, batch.gradients))
-        return loss
-
-    return step
 
 
 def peft_step(files, dtype):
@@ -103,7 +76,10 @@ def main():
     files = locate(GRANITE)
     model = load_model(files)
     tokenizer = TurnTokenizer(model.format, RECIPE.max_length)
-    steps = {"needle": needle_step(model), "peft": peft_step(files, args.peft_dtype)}
+    steps = {
+        "needle": needle_step(model.engine.config, model.engine.params),
+        "peft": peft_step(files, args.peft_dtype),
+    }
     for title, rows in workloads():
         if args.only not in title:
             continue
