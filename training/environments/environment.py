@@ -16,6 +16,7 @@ from typing import Any
 
 from needle.agent.catalogue import Catalogue, build_catalogue, import_file
 from needle.agent.decoding.json_grammar import check_writable
+from needle.agent.retrieval import Selector
 from needle.agent.schema.callables import name_of
 from needle.errors import DataError, ToolError
 
@@ -40,6 +41,12 @@ class Environment:
     def has_reference_policy(self) -> bool:
         """If the factory is not a class, this makes an instance to find out."""
         return hasattr(self.factory if inspect.isclass(self.factory) else self.factory(), "_reference_policy")
+
+    def check_pinned(self, selector: Selector) -> None:
+        """Only a class whose tools are its methods can be checked before its tasks are played."""
+        if inspect.isclass(self.factory) and not hasattr(self.factory, "_task_tools"):
+            schemas = _tool_schemas(self.factory)  # type: ignore[arg-type]
+            selector.check_pinned(schema["name"] for schema in schemas.values())
 
     @property
     def reads_answers(self) -> bool:

@@ -25,6 +25,7 @@ from needle.training.evaluation.unscored import ENDPOINT_ERROR, FAULT, unscored_
 
 def evaluate_tasks(job: Job, environment: Environment, samples: int, max_steps: int) -> TaskEvaluation:
     tasks = read_tasks(job.data)
+    environment.check_pinned(job.selector)
     if samples > 1 and not job.options.sampling.temperature:
         warnings.warn("at temperature 0, the model writes the same turns in every sample", stacklevel=3)
     draws = np.array([draw(job.options.seed, task.id) for task in tasks], np.uint64)

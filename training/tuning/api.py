@@ -73,6 +73,8 @@ def finetune(
     rows = split.train if isinstance(split, DataSplit) else []
     if rows:
         selector.check_pinned(tool["name"] for row in rows for tool in row.conversation.tools)
+    if loaded:
+        loaded.check_pinned(selector)
     weights = resumed_weights(weights, output.resumable_start(destination, overwrite))
     start = None if settled.model else locate(weights)
     if start:

@@ -203,6 +203,13 @@ def test_saved_episodes_are_data_rows_and_replace_nothing_else(model):
         evaluate(save_episodes="saved.jsonl")
 
 
+def test_a_pinned_tool_must_be_one_of_the_environment(model):
+    with pytest.raises(needle.NeedleError, match="has 'absent', but no tool"):
+        evaluate(out="run", pinned_tools=["enter", "absent"])
+    assert not Path("run").exists()
+    assert evaluate(pinned_tools=["enter"]).summary["overall"] == evaluate().summary["overall"]
+
+
 def test_a_damaged_episode_is_named(model):
     path = evaluate(out="run").folder / "task_episodes.jsonl"
     path.write_text(path.read_text().replace('"outcome"', '"other"', 1))

@@ -227,6 +227,7 @@ def test_the_command_trains_in_an_environment(start, tmp_path, capsys):
         ({"recipe": "grpo", "environment": Switch, "temperature": 0}, "temperature cannot be 0"),
         ({"recipe": "grpo", "environment": Switch, "model_share": 1}, "no meaning in others: imitate"),
         ({"samples": 4}, "no meaning in others: imitate, grpo, dpo"),
+        ({"recipe": "grpo", "environment": Switch, "pinned_tools": ["absent"]}, "has 'absent', but no tool"),
         ({"recipe": "dpo"}, '<rows>:1: the row has no "chosen"'),
         ({"recipe": "grpo", "data": "bfcl:multi_turn_base"}, "BFCL is test data"),
     ],
