@@ -2,12 +2,13 @@
 
     python benchmarks/reward_training.py library grpo runs/library-grpo
 
-It trains the default model on an example environment's 100 training tasks. Before and after, it scores the
+It trains a model on an example environment's 100 training tasks. Before and after, it scores the
 100 test tasks and single calls on unrelated tools. Only `imitate` can see the reference policy. The scores of
-the default model are kept beside the run's folder, so that other runs reuse them.
+the starting model are kept beside the run's folder, so that other runs reuse them.
 """
 
 import argparse
+import re
 import resource
 import time
 from pathlib import Path
@@ -32,12 +33,18 @@ def main():
     parser.add_argument("environment")
     parser.add_argument("recipe")
     parser.add_argument("out", type=Path)
+    parser.add_argument("--weights", help="the model to start from; default: the default model")
     args = parser.parse_args()
     started = time.perf_counter()
-    print(needle.finetune(f"example:{args.environment}/train", args.out, recipe=args.recipe))
+    print(
+        needle.finetune(
+            f"example:{args.environment}/train", args.out, weights=args.weights, recipe=args.recipe
+        )
+    )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print(f"{(time.perf_counter() - started) / 60:.1f} minutes, peak {peak:.1f} GB", flush=True)
-    for label, weights, name in ("after", args.out, args.out.name), ("before", None, "default"):
+    start = re.sub(r"\W", "-", args.weights or "default")
+    for label, weights, name in ("after", args.out, args.out.name), ("before", args.weights, start):
         scores = args.out.parent / f"{name}-scores"
         print(f"{label}:", success(args.environment, weights, scores / args.environment), flush=True)
         print(f"{label}:", unrelated(weights, scores / "unrelated"), flush=True)
