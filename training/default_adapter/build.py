@@ -29,7 +29,8 @@ from needle.training.default_adapter.development_sample import (
 from needle.training.default_adapter.judge_rows import judge_requests
 from needle.training.default_adapter.public.sets import public_sets
 from needle.training.default_adapter.public.sources import Sources
-from needle.training.default_adapter.writer_rows import replay_rows, writer_rows
+from needle.training.default_adapter.replay_rows import replay_rows
+from needle.training.default_adapter.writer_rows import writer_rows
 from needle.training.default_adapter.written_turns import stored_turns
 from needle.training.synthesis.rows import Row
 from needle.training.tuning import finetune
@@ -53,7 +54,7 @@ class Data(NamedTuple):
 def read_data(folder: Path) -> Data:
     sources = Sources(folder)
     development = development_sample(public_sets(folder)[0])
-    return Data(writer_rows(sources), replay_rows(folder), judge_requests(sources, folder), development)
+    return Data(writer_rows(sources), replay_rows(sources), judge_requests(sources, folder), development)
 
 
 def build(
@@ -84,7 +85,7 @@ def build(
     record["recipe"]["replay"] = Path(replay).name  # a local path means nothing on another machine
     calibration = fit_calibration(verdicts)
     scores = tally(data.development, verdicts) | {"confidence": confidence_scores(verdicts, calibration)}
-    record |= {"calibration": calibration, "development": scores}
+    record |= {"gives_reasons": True, "calibration": calibration, "development": scores}
     out.mkdir(parents=True, exist_ok=True)
     for file in model_files(draft):
         replace_file(out / file.name, file.read_bytes())
