@@ -50,12 +50,13 @@ class PenaltySchedule:
         order = batches(catalogue_groups(self._replay), size, recipe.seed) if self._replay else ()
         self._batches = list(islice(order, _MAX_REPLAYED_BATCHES))
         self._replayed: dict[int, list[PenaltyTurn]] = {}
+        self._continued: dict[int, list[PenaltyTurn]] = {}
 
     def turns(self, step: int, batch: Sequence[int] = ()) -> list[PenaltyTurn]:
         """The turns to add to `step`, which trains on the rows whose indices are in `batch`."""
         if not self._replay:
             return []
-        turns = [turn for index in batch for turn in self._continued.get(index, ())]
+        turns = [turn for index in batch for turn in self._continued_row(index)]
         cycle, rest = divmod(step, _REPLAY_EVERY)
         return turns if rest else turns + self._replayed_batch(cycle % _MAX_REPLAYED_BATCHES)
 
@@ -65,16 +66,25 @@ class PenaltySchedule:
             self._replayed[number] = _with_states(turns, self._starting_states(turns))
         return self._replayed[number]
 
+    def _continued_row(self, index: int) -> list[PenaltyTurn]:
+        """Continuations on one catalogue share their prefix, so they are computed together."""
+        if index in self._continuations and index not in self._continued:
+            group = self._continuations[index]
+            states = self._starting_states([turn for turns in group.values() for turn in turns])
+            self._continued |= {row: _with_states(turns, states) for row, turns in group.items()}
+        return self._continued.get(index, [])
+
     @cached_property
-    def _continued(self) -> dict[int, list[PenaltyTurn]]:
-        """The continuations by the index of their row. They share prefixes, so all are computed at once."""
+    def _continuations(self) -> dict[int, dict[int, list[TokenizedTurn]]]:
+        """For the index of each continued row, the continuations of all rows on its catalogue."""
         rows, rng = self._rows, np.random.default_rng(self._seed)
         last_messages = enumerate(row.messages[-1] for row in rows)
         unanswered = [index for index, last in last_messages if last.calls and last.is_target]
         chosen = rng.permutation(unanswered).tolist()[::_CONTINUE_ONE_IN][:_MAX_CONTINUED_ROWS]
-        continued = {index: self._tokenizer.next_token(_with_results(rows[index], rng)) for index in chosen}
-        states = self._starting_states([turn for turns in continued.values() for turn in turns])
-        return {index: _with_states(turns, states) for index, turns in continued.items()}
+        turns = [self._tokenizer.next_token(_with_results(rows[index], rng)) for index in chosen]
+        places = catalogue_groups([rows[index] for index in chosen])
+        groups = [{chosen[place]: turns[place] for place in group} for group in places]
+        return {index: group for group in groups for index in group}
 
 
 def _with_states(turns: list[TokenizedTurn], states: dict[TokenizedTurn, np.ndarray]) -> list[PenaltyTurn]:

@@ -130,6 +130,21 @@ def test_rows_that_end_at_a_call_get_a_kl_penalty_after_a_result(tiny_weights, t
     assert all("<|role|>tool\n" in prompt and prompt.endswith("assistant\n") for prompt in prompts)
 
 
+def test_a_step_computes_the_starting_states_of_its_own_catalogues_only_and_once(tiny_weights, tmp_path):
+    lamps = [row | {"system": f"Room {number % 2}"} for number, row in enumerate(lamp_rows(64))]
+    rows, computed = [example.conversation for example in read_examples(lamps)], []
+
+    def references(turns):
+        computed.append(len(turns))
+        return {turn: np.zeros((turn.reply_length, 4)) for turn in turns}
+
+    recipe = load_recipe(None, {"replay": str(write_rows(tmp_path / "replay.jsonl", lamp_rows(8)))})
+    penalty = PenaltySchedule(rows, TurnTokenizer(load_chat_format(tiny_weights), 999), references, recipe)
+    even = penalty.turns(1, range(0, 64, 2))
+    assert computed == [len(even)] and 0 < len(even) < 16
+    assert len(penalty.turns(3, range(64))) == 16 and computed == [len(even), 16 - len(even)]
+
+
 def test_context_only_turns_carry_no_loss_in_variants_or_the_kl_penalty(tiny_weights, tmp_path):
     parameters = {"type": "object", "properties": {"order_id": {"type": "integer"}}}
     tools = [{"name": "track", "parameters": parameters}]
