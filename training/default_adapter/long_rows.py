@@ -17,7 +17,7 @@ from needle.training.default_adapter.public.sources import Sources
 from needle.training.synthesis.rows import Row, as_row
 
 # The writer takes this many from each source, and the judge some of the rest.
-TAKEN = {"seal_tools": 160, "acebench": 136, "apibank": 56, "callnavi": 24, "toolalpaca": 16}
+TAKEN = {"seal_tools": 72, "acebench": 88, "apibank": 20, "toolalpaca": 12}
 _GROUP = 4  # requests on one catalogue, where each one's tools are the others' distractors
 _LONGEST_CATALOGUE = 3400  # characters of JSON
 
