@@ -14,11 +14,13 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from needle.model import processor
 from needle.model.config import ModelConfig
 from needle.model.linear import Linear
-from needle.model.products import float_product
+from needle.model.products import float_product, is_fused
 from needle.model.rope import rope_rotation, rotate
 
+_MOST_UNROLLED_HEADS = 8  # more would be slow to compile
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "silu": jax.nn.silu,
     "gelu_pytorch_tanh": partial(jax.nn.gelu, approximate=True),
@@ -133,14 +135,26 @@ def attend_part(
     groups = len(keys)
     # The query heads that share a key head become rows of one product: [K, G * T, H].
     rows = queries.swapaxes(0, 1).reshape(groups, -1, head)
-    scores = jax.vmap(float_product)(rows, keys)
-    scores += jnp.tile(jnp.where(visible, 0, -1e30), (len(rows[0]) // tokens, 1))
+    mask = jnp.tile(jnp.where(visible, 0, -1e30), (len(rows[0]) // tokens, 1))
+    if processor.emulates_bfloat16() and not is_fused(tokens) and groups <= _MOST_UNROLLED_HEADS:
+        # XLA runs separate products on separate threads, which is faster than sharing out each one.
+        heads = zip(rows, keys.astype(jnp.float32), values.astype(jnp.float32), strict=True)
+        results = jax.tree.map(lambda *each: jnp.stack(each), *(_attend_head(*head, mask) for head in heads))
+    else:
+        results = jax.vmap(_attend_head, (0, 0, 0, None))(rows, keys, values, mask)
+    mixed, mass = (a.reshape(-1, tokens, a.shape[-1]).swapaxes(0, 1) for a in results)
+    return mixed, mass
+
+
+def _attend_head(
+    rows: jax.Array, keys: jax.Array, values: jax.Array, mask: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """rows [R, H], keys and values [S, H], an additive mask [R, S] -> [R, H] and log weights [R, 1]"""
+    scores = float_product(rows, keys) + mask
     peak = jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True))
     weights = jnp.exp(scores - peak).astype(values.dtype)  # rounded at once, which saves a pass over them
     total = weights.sum(axis=-1, keepdims=True, dtype=jnp.float32)
-    mixed = jax.vmap(partial(float_product, axis=0))(weights.astype(jnp.float32), values) / total
-    mixed, mass = (a.reshape(-1, tokens, a.shape[-1]).swapaxes(0, 1) for a in (mixed, peak + jnp.log(total)))
-    return mixed, mass
+    return float_product(weights.astype(jnp.float32), values, 0) / total, peak + jnp.log(total)
 
 
 def split_heads(heads: jax.Array, config: ModelConfig) -> list[jax.Array]:

@@ -195,7 +195,9 @@ class Batch:
             spans.append(Span(generation.cache, position, len(new)))
             ids += new
         states = _LayerStates({layer for g, *_ in drafts for layer in g.request.state_layers})
-        x = hidden_states(self._config, self._params, padded(ids), spans, states.observe)
+        x = hidden_states(
+            self._config, self._params, padded(ids), spans, states.observe, cache_only=not drafts
+        )
         choices = iter(self._next_tokens(x, scored_rows) if scored_rows else ())
         for generation, drafted, first_row in drafts:
             own_states = states.rows(generation.request.state_layers, first_row, len(drafted))

@@ -22,7 +22,7 @@ from needle.model.cached_attention import CachedAttention, Span, attend_own
 from needle.model.config import ModelConfig
 from needle.model.decoder import Block, Vocabulary, rope_rotations
 from needle.model.params import Params, bind
-from needle.model.products import MOST_FUSED_ROWS, compiled
+from needle.model.products import compiled, is_fused
 
 
 def hidden_states(
@@ -31,10 +31,13 @@ def hidden_states(
     ids: jax.typing.ArrayLike,
     spans: list[Span],
     observe: Callable[[int, jax.Array], None] | None = None,
+    *,
+    cache_only: bool = False,
 ) -> jax.Array:
     """Run `padded` ids [T] through every block, writing to the spans' caches. Returns [T, D].
 
-    `observe` is given each layer's number and output.
+    `observe` is given each layer's number and output. With `cache_only` the result is of no use, because the
+    last block may stop once it has cached its keys and values.
     """
     attention = CachedAttention(config, spans)
     positions = padded([span.position + offset for span in spans for offset in range(span.length)])
@@ -44,14 +47,16 @@ def hidden_states(
     for layer in range(config.num_layers):
         block, kind = params["blocks"][layer], config.attention_kind(layer)
         rotation = rotation_of[kind]
-        if tile and rows <= MOST_FUSED_ROWS:
+        if tile and is_fused(rows):
             cached = tile.cache.layers
             x, cached[layer] = _whole_block(
                 rows, config, kind.window, block, x, rotation, cached[layer], tile.place
             )
         else:
-            heads = _project(config, attention.height, block, x, rotation)
-            x = _finish(config, block, x, attention(layer, kind.window, heads))
+            heads = attention(layer, kind.window, _project(config, attention.height, block, x, rotation))
+            if cache_only and layer == config.num_layers - 1:
+                return heads
+            x = _finish(config, block, x, heads)
         if observe:
             observe(layer, x)
     return x
@@ -81,7 +86,7 @@ def _whole_block(
     cached: Layer,
     place: jax.Array,
 ) -> tuple[jax.Array, Layer]:
-    """With a row or two, starting three programs for each block would take a quarter of the step."""
+    """With a few rows, starting three programs for each block would take a quarter of the step."""
     block = bind(Block, config, params)
     heads = jnp.concatenate(block.project(x, rotation), axis=1)
     heads, cached = attend_own(config, window, len(x), heads, cached, None, place)

@@ -18,14 +18,18 @@ from jax.interpreters import mlir
 
 from needle.model import processor
 
-MOST_FUSED_ROWS = 2
 _LEAST_WIDENED_ROWS = 96
-_MOST_WIDENED = 2**27  # weights: a larger matrix, such as a large vocabulary's head, is widened in slices
-_SLICE_ROWS = 8192
+_SLICE_ROWS = 512  # of a matrix: so few stay in the processor's cache between their widening and their use
+_MOST_WIDENED = 2**24  # weights: a larger matrix, such as the output head, is always widened in slices
 _MIN_SIDE = 256  # XLA keeps smaller products from its kernel library, and has no other for mixed types
 
 _pinned = jax.lax.optimization_barrier  # stops XLA from rewriting one form into another
 _fusing = ContextVar("fusing", default=False)  # only a program compiled with the right options may fuse
+
+
+def is_fused(rows: int) -> bool:
+    """Whether so few rows are faster as a fused multiply and sum."""
+    return rows <= (4 if processor.emulates_bfloat16() else 2)
 
 
 def compiled(function: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:
@@ -40,12 +44,12 @@ def compiled(function: Callable[..., Any], **jit_options: Any) -> Callable[..., 
             _fusing.reset(previous)
 
     @cache
-    def program(is_fused: bool) -> Callable[..., Any]:
-        if is_fused and (options := processor.fusing_options()):
+    def program(fuses: bool) -> Callable[..., Any]:
+        if fuses and (options := processor.fusing_options()):
             return jax.jit(fusing, compiler_options=options, **jit_options)
         return jax.jit(function, **jit_options)
 
-    return lambda rows, *arguments: program(rows <= MOST_FUSED_ROWS)(*arguments)
+    return lambda rows, *arguments: program(is_fused(rows))(*arguments)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -59,42 +63,48 @@ def _float_product(rows: jax.Array, weight: jax.Array, axis: int) -> jax.Array:
     if _fusing.get() and axis == 1:
         wide = _pinned(_pinned(rows).astype(jnp.float32))
         return _pinned((weight.astype(jnp.float32)[:, None] * wide).sum(2)).T
-    if weight.dtype == jnp.bfloat16 and processor.emulates_bfloat16() and count >= _LEAST_WIDENED_ROWS:
-        if weight.size > _MOST_WIDENED and len(weight) > _SLICE_ROWS:
-            return _sliced_product(rows, weight, axis)
-        rows, weight = _pinned((rows.astype(jnp.float32), weight.astype(jnp.float32)))
-    if weight.dtype == jnp.bfloat16 and axis == 1 and (lanes := _lanes_if_swapped(count, weight.shape)):
-        # The kernel repacks only its right operand, so the weights go on the left.
-        padded = jnp.pad(rows, ((0, -count % lanes), (0, 0)))
-        return _pinned(_dot(weight, padded, jnp.float32)).T[:count]
+    if weight.dtype == jnp.bfloat16 and processor.emulates_bfloat16():
+        is_sliced = weight.size > _MOST_WIDENED or (axis == 1 and count < _LEAST_WIDENED_ROWS)
+        if is_sliced and len(weight) >= 2 * _SLICE_ROWS and weight.shape[1] >= _MIN_SIDE:
+            return _sliced_product(_pinned(rows).astype(jnp.float32), weight, axis)
+        if count >= _LEAST_WIDENED_ROWS:
+            return _dot(*_pinned((rows.astype(jnp.float32), weight.astype(jnp.float32))), jnp.float32, axis)
+    has_kernel = weight.dtype == jnp.bfloat16 and processor.has_bfloat16_instructions()
+    if has_kernel and axis == 1 and 12 <= count <= 32 and min(weight.shape) >= _MIN_SIDE:
+        return _swapped_dot(rows, weight, jnp.float32, lanes=16)
     return _dot(rows, weight, jnp.float32, axis)
 
 
 def _sliced_product(rows: jax.Array, weight: jax.Array, axis: int) -> jax.Array:
-    """Takes the matrix a few thousand rows at a time, so that no float32 copy of all of it exists."""
+    """Widens a bfloat16 matrix to float32 a few hundred rows at a time, so that it is never copied whole."""
 
-    def add(first: jax.Array | int, size: int, result: jax.Array) -> jax.Array:
+    def widened(first: jax.Array | int, size: int) -> jax.Array:
         # To slice bfloat16, XLA would widen the whole matrix, so we slice its bits. The barrier keeps
         # that view inside the loop, where it is not a copy.
         bits = _pinned((weight, first))[0].view(jnp.uint16)
-        part = jax.lax.dynamic_slice_in_dim(bits, first, size).view(weight.dtype)
-        if axis == 0:
-            return result + _float_product(jax.lax.dynamic_slice_in_dim(rows, first, size, 1), part, 0)
-        return jax.lax.dynamic_update_slice_in_dim(result, _float_product(rows, part, 1), first, 1)
+        return _pinned(jax.lax.dynamic_slice_in_dim(bits, first, size).view(weight.dtype).astype(jnp.float32))
 
-    slices, rest = divmod(len(weight), _SLICE_ROWS)
-    result = jnp.zeros((len(rows), weight.shape[1 - axis]))
-    result = jax.lax.fori_loop(0, slices, lambda i, so_far: add(i * _SLICE_ROWS, _SLICE_ROWS, so_far), result)
-    return add(len(weight) - rest, rest, result) if rest else result
+    rest = len(weight) % _SLICE_ROWS
+    firsts, last = jnp.arange(0, len(weight) - rest, _SLICE_ROWS), len(weight) - rest
+    if axis == 0:
+
+        def share(first: jax.Array | int, size: int = _SLICE_ROWS) -> jax.Array:
+            return jax.lax.dynamic_slice_in_dim(rows, first, size, 1) @ widened(first, size)
+
+        start = share(last, rest) if rest else jnp.zeros((len(rows), weight.shape[1]))
+        return jax.lax.scan(lambda total, first: (total + share(first), None), start, firsts)[0]
+
+    def columns(first: jax.Array | int, size: int = _SLICE_ROWS) -> jax.Array:
+        return _pinned(_dot(widened(first, size), rows, jnp.float32))  # [size, N], as in `_swapped_dot`
+
+    result = jax.lax.map(columns, firsts).reshape(last, -1)
+    return (jnp.concatenate([result, columns(last, rest)]) if rest else result).T
 
 
-def _lanes_if_swapped(count: int, shape: tuple[int, ...]) -> int:
-    """The multiple to pad the rows to, or 0 if the weights are better left as the right operand."""
-    if min(shape) < _MIN_SIDE:
-        return 0
-    if processor.has_bfloat16_instructions():
-        return 16 if 12 <= count <= 32 else 0
-    return 8 if processor.emulates_bfloat16() and count >= 12 else 0
+def _swapped_dot(rows: jax.Array, weight: jax.Array, result: jax.typing.DTypeLike, lanes: int) -> jax.Array:
+    """The kernel repacks only its right operand, so the rows go there, padded to a multiple of `lanes`."""
+    padded = jnp.pad(rows, ((0, -len(rows) % lanes), (0, 0)))
+    return _pinned(_dot(weight, padded, result)).T[: len(rows)]
 
 
 def _forward(rows: jax.Array, weight: jax.Array, axis: int) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
@@ -128,6 +138,8 @@ def integer_product(rows: jax.Array, weight: jax.Array, row_sum: jax.Array) -> j
         return jnp.stack(_pinned(jax.lax.reduce(terms, zeros, lambda a, b: tuple(map(jnp.add, a, b)), (1,))))
     if min(weight.shape) >= _MIN_SIDE and processor.has_int8_instructions() and has_unsigned_kernel():
         return _unsigned_product((rows.astype(jnp.int32) + 128).astype(jnp.uint8), weight) - 128 * row_sum
+    if min(weight.shape) >= _MIN_SIDE and processor.emulates_bfloat16() and 12 <= len(rows) <= 64:
+        return _swapped_dot(rows, weight, jnp.int32, lanes=8)
     return _dot(rows, weight, jnp.int32)
 
 

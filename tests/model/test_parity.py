@@ -15,6 +15,7 @@ from tiny_models import write_model
 import needle.model
 from needle.errors import WeightsError
 from needle.model import disk_cache, processor, products
+from needle.model.decoder import attend_part
 from needle.model.hub import GRANITE, locate
 
 
@@ -54,17 +55,19 @@ def test_lower_precisions_stay_close(tiny_weights, options, error):
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])
-@pytest.mark.parametrize("rows", [1, 2, 5, 20, 100])
-@pytest.mark.parametrize("machine", ["this", "emulating", "ignoring options", "refusing options"])
+@pytest.mark.parametrize("rows", [1, 2, 4, 5, 20, 100])
+@pytest.mark.parametrize("machine", ["this", "emulating", "bfloat16", "ignoring options", "refusing options"])
 def test_every_form_of_a_product_gives_the_same_result(monkeypatch, precision, rows, machine):
     if machine == "emulating":
         monkeypatch.setattr(processor, "__cpu_features__", {"AVX2": True})
+    if machine == "bfloat16":
+        monkeypatch.setattr(processor, "__cpu_features__", {"AVX2": True, "AVX512BF16": True})
     if machine == "ignoring options":
         monkeypatch.setattr(processor, "fusing_options", lambda: {"xla_disable_hlo_passes": "no-such-pass"})
     if machine == "refusing options":
         monkeypatch.setattr(processor, "fusing_options", lambda: None)
     rng = np.random.default_rng(0)
-    x, weight = (rng.integers(-128, 128, (count, 256)) for count in (rows, 272))
+    x, weight = (rng.integers(-128, 128, (count, 256)) for count in (rows, 1040))  # two slices and a rest
 
     def product(x, weight):
         if precision == "int8":
@@ -76,13 +79,31 @@ def test_every_form_of_a_product_gives_the_same_result(monkeypatch, precision, r
     np.testing.assert_array_equal(result, x @ weight.T)
 
 
+@pytest.mark.parametrize("tokens", [2, 16])
+def test_attention_is_the_same_with_heads_apart_or_together(monkeypatch, tokens):
+    rng = np.random.default_rng(0)
+    queries, keys, values = (
+        rng.normal(size=shape).astype("f") for shape in ((tokens, 6, 8), *[(3, 40, 8)] * 2)
+    )
+    visible = np.arange(tokens)[:, None] + 20 >= np.arange(40)
+    scores = np.exp(np.einsum("tnh,nsh->tns", queries, keys.repeat(2, 0))) * visible[:, None]
+    total = scores.sum(-1, keepdims=True)
+    for features in {"AVX2": True}, {}:
+        monkeypatch.setattr(processor, "__cpu_features__", features)
+        mixed, mass = attend_part(queries, keys, values, visible)
+        np.testing.assert_allclose(
+            mixed, np.einsum("tns,nsh->tnh", scores / total, values.repeat(2, 0)), atol=1e-5
+        )
+        np.testing.assert_allclose(mass, np.log(total), atol=1e-5)
+
+
 def test_a_large_head_gives_the_same_product_and_gradients_in_slices(monkeypatch):
     monkeypatch.setattr(processor, "__cpu_features__", {"AVX2": True})
     monkeypatch.setattr(products, "_MOST_WIDENED", 1000)
     monkeypatch.setattr(products, "_SLICE_ROWS", 128)
     rng = np.random.default_rng(0)
     x, weight, cotangent = (
-        np.float32(rng.integers(-1, 2, shape)) for shape in ((96, 8), (300, 8), (96, 300))
+        np.float32(rng.integers(-1, 2, shape)) for shape in ((96, 256), (300, 256), (96, 300))
     )
 
     @jax.jit
