@@ -1,6 +1,6 @@
 """Measure how well fine-tuning teaches a convention that no model can guess, and what the model forgets.
 
-    python benchmarks/convention.py runs/convention [--kl-weight 0]
+    python benchmarks/convention.py runs/convention [--recipe changes.toml]
 
 It trains with the default recipe on 200 model-written rows that contain only calls. Before and after, it
 scores 100 new rows, checks that `run()` stops and answers, and scores single calls on unrelated tools.
@@ -13,7 +13,6 @@ import time
 from typing import Literal
 
 import needle
-from needle.model.hub import GRANITE
 from needle.training.data import read_examples
 
 # The convention: places have codes, and urgency runs from 1 to 3 by the kind of fault. No schema says so.
@@ -100,13 +99,12 @@ def measure(weights, test):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out")
-    parser.add_argument("--weights", default=GRANITE)
-    parser.add_argument("--kl-weight", type=float)
+    parser.add_argument("--weights", help="the model to start from; default: the default model")
+    parser.add_argument("--recipe")
     parser.add_argument("--quick", action="store_true", help="score only the new rows, and only after tuning")
     args = parser.parse_args()
     rows, started = distinct_rows(300), time.perf_counter()
-    options = {} if args.kl_weight is None else {"kl_weight": args.kl_weight}
-    print(needle.finetune(rows[:200], args.out, weights=args.weights, tools=TOOLS, **options))
+    print(needle.finetune(rows[:200], args.out, weights=args.weights, tools=TOOLS, recipe=args.recipe))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print(f"{time.perf_counter() - started:.0f} s, peak {peak:.1f} GB", flush=True)
     if args.quick:

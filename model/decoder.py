@@ -13,6 +13,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 
 from needle.model import processor
 from needle.model.config import ModelConfig
@@ -20,6 +21,9 @@ from needle.model.linear import Linear
 from needle.model.products import float_product, is_fused
 from needle.model.rope import rope_rotation, rotate
 
+KEPT = (
+    "kept"  # names the results that training stores for the backward pass, since they are slow to recompute
+)
 _MOST_UNROLLED_HEADS = 8  # more would be slow to compile
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "silu": jax.nn.silu,
@@ -67,10 +71,11 @@ class Block(nnx.Module):
     def finish(self, x: jax.Array, attended: jax.Array) -> jax.Array:
         """x [T, D] and attention's output [T, N, H] -> [T, D]"""
         x = self._add(x, self.output(attended.reshape(len(x), -1)), self.attention_output_norm)
-        gate, up = jnp.split(self.gate_up(self.mlp_norm(x)), 2, axis=-1)
+        gate, up = jnp.split(checkpoint_name(self.gate_up(self.mlp_norm(x)), KEPT), 2, axis=-1)
         return self._add(x, self.down(_ACTIVATIONS[self.config.activation](gate) * up), self.mlp_output_norm)
 
     def _add(self, x: jax.Array, change: jax.Array, norm: RMSNorm | None) -> jax.Array:
+        change = checkpoint_name(change, KEPT)
         return x + self.config.residual_scale * (change if norm is None else norm(change))
 
 

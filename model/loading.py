@@ -2,6 +2,7 @@
 
 from needle.errors import WeightsError
 from needle.model.adapter import Adapter, check_fit, read_adapter
+from needle.model.allocator import share_one_heap
 from needle.model.checkpoint import read_params
 from needle.model.config import ModelConfig, read_config
 from needle.model.decoder import Decoder
@@ -31,6 +32,7 @@ def load_params(
     config = read_config(files.base, quantize or dtype)
     files.record()  # a damaged needle.json is reported before the slow work begins
     keep_compilations()
+    share_one_heap()
     return config, cached_params(
         files.stamp(), config, lambda: read_params(files.base, config, load_adapter(files, config))
     )

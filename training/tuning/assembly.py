@@ -64,6 +64,7 @@ def _on_rows(
         schedule = PairSchedule(cast(list[Pair], split.train), tokenizer, recipe, model.starting_states)
     else:
         schedule = SupervisedSchedule(split.train, tokenizer, recipe, model.starting_states)
+        model.expect_again(schedule.repeated_turns())
     options: dict[str, Any] = {"selector": tokenizer.selector, "longest_reply": schedule.longest_reply}
     score = partial(held_out.score, loaded, rows=split.held_out, **options)
     return schedule, score, partial(held_out.refit_judge, loaded, rows=split.train, **options)

@@ -15,9 +15,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from needle.model.allocator import release_freed_memory
+from needle.model.allocator import MemoryTrimmer
 from needle.model.params import Params
 from needle.training.tuning.devices import DeviceMesh
+from needle.training.tuning.lower_states import LowerStates
 from needle.training.tuning.methods import Method
 from needle.training.tuning.packed_model import TokenFunction, packed_model
 from needle.training.tuning.packing import (
@@ -65,14 +66,21 @@ class TrainableModel:
         self._replicated = devices.replicate(frozen)
         self._pack_tokens, self._rematerialize = recipe.pack_tokens, recipe.rematerialize
         self._layers = packed_model(method, devices)
+        self._split = partial(pack_rounds, pack_tokens=self._pack_tokens, devices=devices.count)
+        self._lower = LowerStates(self._split, self._gathered_lower_states, method.config.hidden_size)
+        self._trim_memory = MemoryTrimmer(slack=2**28)
 
     def pack(self, turns: Sequence[TokenizedTurn]) -> list[Round]:
-        return list(map(Round, pack_rounds(turns, self._pack_tokens, self.devices.count)))
+        return list(map(Round, self._split(turns)))
+
+    def expect_again(self, turns: Sequence[TokenizedTurn]) -> None:
+        """Several steps will have these turns, so the frozen layers should compute them only once."""
+        if self.method.frozen_layers:
+            self._lower.keep(turns)
 
     def starting_states(self, turns: Sequence[TokenizedTurn]) -> dict[TokenizedTurn, np.ndarray]:
         """The starting model's last hidden states [reply, D], which are far smaller than its logits."""
-        rounds = map(Round, pack_rounds(turns, self._pack_tokens, self.devices.count))
-        return dict(pair for each in rounds for pair in self.starting_round(each))
+        return dict(pair for each in self.pack(turns) for pair in self.starting_round(each))
 
     def starting_round(self, current: Round) -> Iterator[tuple[TokenizedTurn, np.ndarray]]:
         packs = current.packs
@@ -123,7 +131,7 @@ class TrainableModel:
                 dx = _accumulate(dx, *scatter(drows))
         if dx is not None:
             self._backward(tuned, layout, tape, dx, gradients)
-        release_freed_memory()  # the next pack has another size, and would not fit this one's holes
+        self._trim_memory()
         return totals
 
     def _forward(
@@ -132,9 +140,10 @@ class TrainableModel:
         """The last hidden states [T, D]. What the backward pass needs is appended to `tape`, if given."""
         blocks, lowest = list(self._replicated["blocks"].items()), self.method.frozen_layers
         if (x := current.lower_states) is None:
-            x = self._layers.embed(layout, self._replicated["vocabulary"], tuned["vocabulary"])
-            for layer, frozen in blocks[:lowest]:
-                x = self._layers.block(layer, layout, frozen, {}, x)
+            if self._lower.has_any(current.packs):
+                x = self.devices.split(self._lower.of(current.packs, len(layout.ids) // self.devices.count))
+            else:
+                x = self._lower_states(tuned, layout)
             current.lower_states = x if lowest else None
         # One long prompt can make a pack larger than the recipe allows for.
         oversized = len(x) > self.devices.count * round_up(self._pack_tokens, TILE)
@@ -150,6 +159,16 @@ class TrainableModel:
                 x, backward = jax.vjp(block, weights, x)
                 tape.append((layer, backward))
         return x
+
+    def _lower_states(self, tuned: Params, layout: PackLayout) -> jax.Array:
+        x = self._layers.embed(layout, self._replicated["vocabulary"], tuned["vocabulary"])
+        for layer in range(self.method.frozen_layers):
+            x = self._layers.block(layer, layout, self._replicated["blocks"][layer], {}, x)
+        return x
+
+    def _gathered_lower_states(self, packs: list[Pack]) -> np.ndarray:
+        x = self._lower_states(UNTUNED, self.devices.split(joint_layout(packs)))
+        return self.devices.gather(x).reshape(len(packs), -1, x.shape[1])
 
     def _backward(self, tuned: Params, layout: PackLayout, tape: Tape, dx: Any, gradients: Params) -> None:
         """Each layer's activations are freed as soon as they have been used."""

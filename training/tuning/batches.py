@@ -21,6 +21,7 @@ class BatchOrder:
         self._epoch = lru_cache(1)(partial(epoch, groups, recipe.batch_size, recipe.seed))
         self._epoch_steps = len(self._epoch(0))  # every epoch has the same number of batches
         self.steps = recipe.steps or math.ceil(recipe.epochs * self._epoch_steps)
+        self.repeats = self.steps >= 2 * self._epoch_steps  # whether every row comes back
 
     def batch(self, step: int) -> list[int]:
         number, index = divmod(step, self._epoch_steps)

@@ -60,6 +60,11 @@ class PenaltySchedule:
         cycle, rest = divmod(step, _REPLAY_EVERY)
         return turns if rest else turns + self._replayed_batch(cycle % _MAX_REPLAYED_BATCHES)
 
+    def continued_turns(self) -> list[TokenizedTurn]:
+        """The continuations of training rows, which come back whenever their rows do."""
+        groups = self._continuations.items() if self._replay else ()
+        return [turn for index, group in groups for turn in group[index]]
+
     def _replayed_batch(self, number: int) -> list[PenaltyTurn]:
         if number not in self._replayed:
             turns = [turn for i in self._batches[number] for turn in self._tokenizer.turns(self._replay[i])]

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from needle.model import processor
 from needle.model.config import AttentionKind, ModelConfig
+from needle.model.decoder import KEPT
 from needle.model.params import Params
 from needle.model.rope import rope_rotation
 from needle.training.tuning.devices import DeviceMesh
@@ -87,7 +88,13 @@ def _project(method: Method, kind: AttentionKind, params: Pair, inputs: tuple[ja
 
 
 def _finish(method: Method, params: Pair, inputs: tuple[jax.Array, jax.Array]) -> jax.Array:
-    return method.block(*params).finish(*inputs)
+    """The backward pass recomputes the cheap steps between the products, which halves what is stored."""
+
+    @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(KEPT), prevent_cse=False)
+    def finish(params: Pair, inputs: tuple[jax.Array, jax.Array]) -> jax.Array:
+        return method.block(*params).finish(*inputs)
+
+    return finish(params, inputs)
 
 
 def _attend(

@@ -37,6 +37,7 @@ class Pack:
 
     def __init__(self, turns: Sequence[TokenizedTurn]):
         self.turns = sorted(turns, key=_order)
+        self.input_rows: list[np.ndarray] = []  # for each turn, the rows of all its tokens but the last
         self.reply_rows: list[np.ndarray] = []  # for each turn, the rows that predict its reply
         self._ids: list[int] = []
         self._positions: list[int] = []
@@ -48,6 +49,7 @@ class Pack:
             self._ids += new.tolist()
             self._positions += range(shared, shared + len(new))
             self._ends[path] = len(self)
+            self.input_rows.append(path)
             self.reply_rows.append(path[turn.reply_positions - 1])
 
     def __len__(self) -> int:

@@ -12,7 +12,7 @@ from needle.training.tuning.batches import BatchOrder, catalogue_groups
 from needle.training.tuning.kl_penalty import PenaltySchedule, StartingStates
 from needle.training.tuning.objective import Step
 from needle.training.tuning.recipe import Recipe
-from needle.training.tuning.rows import TurnTokenizer
+from needle.training.tuning.rows import TokenizedTurn, TurnTokenizer
 
 
 class SupervisedSchedule:
@@ -36,6 +36,11 @@ class SupervisedSchedule:
         self.rows, self.steps = len(self._rows), self._order.steps
         self._penalty = PenaltySchedule(self._rows, tokenizer, starting_states, recipe)
         self.longest_reply = max(turn.reply_length for turns in self._turns for turn in turns)
+
+    def repeated_turns(self) -> list[TokenizedTurn]:
+        if not self._order.repeats:
+            return []
+        return [*(turn for turns in self._turns for turn in turns), *self._penalty.continued_turns()]
 
     def step(self, step: int, tuned: Params) -> Step:
         batch = self._order.batch(step)

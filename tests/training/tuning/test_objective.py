@@ -1,6 +1,7 @@
 """Packed training computes what plain, one-sequence-at-a-time training would."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from needle.model.decoder import Decoder
 from needle.model.hub import locate
 from needle.model.loading import load_params
 from needle.model.params import bind
+from needle.training.tuning import lower_states
 from needle.training.tuning.backpropagation import PackedBatch, TrainableModel
 from needle.training.tuning.batches import batches
 from needle.training.tuning.devices import DeviceMesh
@@ -67,11 +69,15 @@ def plain_loss(method, frozen, tuned, labelled, penalised):
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{"layers": 1}, {"pack_tokens": 190, "rematerialize": True}, {"method": "full", "rematerialize": False}],
-    ids=["top layer", "accumulated and rematerialised", "full"],
+    ("options", "repeated"),
+    [
+        pytest.param({"layers": 1}, 0, id="top layer"),
+        pytest.param({"layers": 1, "pack_tokens": 190}, 5, id="some lower states kept"),
+        pytest.param({"pack_tokens": 190, "rematerialize": True}, 0, id="accumulated and rematerialised"),
+        pytest.param({"method": "full", "rematerialize": False}, 5, id="full"),
+    ],
 )
-def test_packed_loss_and_gradients_equal_the_unpacked(tiny_weights, options):
+def test_packed_loss_and_gradients_equal_the_unpacked(tiny_weights, options, repeated):
     recipe = load_recipe(None, {"rank": 4, "kl_weight": 0.5} | options)
     config, frozen = load_params(locate(tiny_weights), dtype="float32")
     method, devices = method_for(recipe, config), DeviceMesh((jax.devices()[0],))
@@ -79,6 +85,7 @@ def test_packed_loss_and_gradients_equal_the_unpacked(tiny_weights, options):
     tuned = jax.tree.map(lambda a: a + rng.normal(0, 0.02, a.shape).astype(a.dtype), method.start(frozen, 0))
     model = TrainableModel(method, frozen, recipe, devices)
     turns = sample_turns()
+    model.expect_again(turns[:repeated])
     labelled, penalised = turns[:2] + turns[4:], turns[2:4]
     states = model.starting_states(penalised)
 
@@ -95,6 +102,26 @@ def test_packed_loss_and_gradients_equal_the_unpacked(tiny_weights, options):
         lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5, rtol=1e-3), packed.gradients, gradients
     )
     assert packed.tokens < sum(len(turn.ids) for turn in turns) * 0.7
+
+
+@pytest.mark.parametrize(("most_bytes", "is_kept"), [(2**20, True), (2**10, False)])
+def test_lower_states_are_computed_once_if_they_fit(monkeypatch, most_bytes, is_kept):
+    monkeypatch.setattr(lower_states, "MOST_KEPT_BYTES", most_bytes)
+    computed = []
+
+    def ids_as_states(packs):
+        computed.append(packs)
+        return np.float32(joint_layout(packs).ids).reshape(len(packs), -1, 1)
+
+    turns, pack = sample_turns(), partial(pack_rounds, pack_tokens=190, devices=2)
+    states = lower_states.LowerStates(pack, ids_as_states, hidden_size=1)
+    states.keep(turns)
+    for batch in turns[:3], turns[3:], turns[::2]:
+        for packs in pack(batch):
+            assert states.has_any(packs) == is_kept
+            ids = joint_layout(packs).ids
+            np.testing.assert_array_equal(states.of(packs, len(ids) // 2)[:, 0], ids)
+    assert (len(computed) == len(pack(turns))) == is_kept
 
 
 def test_the_choice_to_call_has_its_own_weights(tiny_weights):
