@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-ROW_COUNTS = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256)
+ROW_COUNTS = (1, 2, 4, 8, 16, 32, 48, 64, 80, 96, 128, 192, 256)
 MAX_ROWS = ROW_COUNTS[-1]
 
 

@@ -30,8 +30,8 @@ TURNS = {
     ),
     "answer": (
         "an answer from a result",
-        lambda: workloads.answers()[:1],
-        lambda: workloads.answers()[1:],
+        lambda: workloads.answers()[:3],
+        lambda: workloads.answers()[3:],
         64,
     ),
     "prose": ("free text", lambda: workloads.prose()[:1], workloads.prose, 64),

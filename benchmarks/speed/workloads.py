@@ -110,6 +110,15 @@ _RESULTS = (
         {"amount": 250, "source": "USD", "target": "JPY"},
         '{"result": 37412, "rate": 149.65}',
     ),
+    ("get_weather", {"city": "Tromsø", "unit": "fahrenheit"}, '{"temperature": 19, "sky": "light snow"}'),
+    ("set_timer", {"minutes": 45}, '{"status": "started", "ends_at": "09:15"}'),
+    ("send_message", {"recipient": "Dad", "body": "happy birthday, call you tonight"}, '{"status": "sent"}'),
+    (
+        "create_event",
+        {"title": "Budget review", "date": "2027-02-09", "location": "Room 4B"},
+        '{"id": "EV-2231", "clashes": []}',
+    ),
+    ("convert_currency", {"amount": 80, "source": "EUR", "target": "CHF"}, '{"result": 75.2, "rate": 0.94}'),
 )
 
 
