@@ -1,4 +1,4 @@
-"""A run that began on the first default model continues on it, although the default has changed."""
+"""A run that began on an earlier default model or recipe continues with it after an upgrade."""
 
 import pytest
 from tuning_support import QUICK, lamp_rows
@@ -34,6 +34,18 @@ def test_the_same_commands_still_resume(upgrade, tmp_path):
     upgrade()
     assert (train(), evaluate("scores")) == (start, weights)
     assert train(overwrite=True) == evaluate("new scores")["sha256"] != start
+
+
+def test_a_run_with_the_earlier_default_recipe_resumes_with_it(tiny_weights, tmp_path):
+    def recipe(**options):
+        small = {"weights": tiny_weights, "kl_weight": 0, "held_out": 0, "progress": False}
+        stored = needle.finetune(lamp_rows(4), tmp_path / "run", **small, **options).settings["recipe"]
+        return stored["epochs"], stored["learning_rate"], stored["evaluations"]
+
+    assert recipe(epochs=4, learning_rate=4e-4, evaluations=4) == recipe() == (4, 4e-4, 4)
+    with pytest.raises(needle.NeedleError, match="another recipe"):
+        recipe(epochs=2)
+    assert recipe(overwrite=True) == (2, 6e-4, 2)
 
 
 @pytest.mark.weights

@@ -21,7 +21,7 @@ from needle.training.tuning import output
 from needle.training.tuning.folder import START, TrainingFolder
 from needle.training.tuning.logger import MetricsLogger
 from needle.training.tuning.pairs import read_pairs
-from needle.training.tuning.recipe import Recipe, load_recipe
+from needle.training.tuning.recipe import DEFAULT_RECIPE, Recipe, load_recipe
 from needle.training.tuning.result import ScoreDropWarning, Training
 from needle.training.tuning.rows import DataSplit, read_rows, read_split, refuse_test_data
 from needle.training.tuning.scores import describe_drop
@@ -59,9 +59,14 @@ def finetune(
     refuse_test_data(data)
     source = own_environment(data) if environment is None else environment
     loaded = None if source is None else load_environment(source)
-    settled = load_recipe(recipe, overrides, _own_limits(loaded) if loaded else None)
+    read_recipe = partial(load_recipe, overrides=overrides, limits=_own_limits(loaded) if loaded else None)
+    settled = read_recipe(recipe)
     destination = TrainingFolder(out)
     output.refuse_unrelated(destination)
+    resumable = output.resumable_settings(destination, overwrite)
+    # The default recipe of an earlier release was common.toml alone, and a run that began with it keeps it.
+    if recipe in DEFAULT_RECIPE and output.has_recipe(resumable, (earlier := read_recipe("common")).stored()):
+        settled = earlier
     if settled.tensorboard and find_spec("tensorboardX") is None:
         raise TrainingError("tensorboard logging needs the tensorboardX package: pip install tensorboardX")
     if settled.model and weights is not None:
@@ -75,7 +80,7 @@ def finetune(
         selector.check_pinned(tool["name"] for row in rows for tool in row.conversation.tools)
     if loaded:
         loaded.check_pinned(selector)
-    weights = resumed_weights(weights, output.resumable_start(destination, overwrite))
+    weights = resumed_weights(weights, resumable.get("start", {}))
     start = None if settled.model else locate(weights)
     if start:
         output.refuse_start_inside(destination, start)

@@ -55,14 +55,19 @@ def refuse_start_inside(out: TrainingFolder, start: ModelFiles) -> None:
             raise TrainingError(f"training starts from {path}, so its result needs another folder")
 
 
-def resumable_start(out: TrainingFolder, overwrite: bool) -> dict[str, Any]:
-    """The identity of the weights that an earlier run in `out` started from, if that run may continue."""
+def resumable_settings(out: TrainingFolder, overwrite: bool) -> dict[str, Any]:
+    """The settings of an earlier run in `out`, if that run may continue."""
     folders = map(TrainingFolder, _replacements(out)) if overwrite else [out]
     for folder in folders:
         with suppress(DataError):  # a damaged run is reported when the folder is prepared
             if folder.has_progress():
-                return folder.settings()["start"]
+                return folder.settings()
     return {}
+
+
+def has_recipe(settings: dict[str, Any], recipe: dict[str, Any]) -> bool:
+    """Whether a run with `settings` can resume with `recipe`."""
+    return bool(settings) and _fixed_recipe({"recipe": recipe}).items() <= settings["recipe"].items()
 
 
 def working_folder(out: TrainingFolder, settings: dict[str, Any]) -> TrainingFolder:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from needle.errors import TrainingError
 
 Count = Annotated[int, Field(ge=1)]
+DEFAULT_RECIPE = (None, "lora")
 Target = Literal["qkv", "output", "gate_up", "down"]
 
 
@@ -138,13 +139,16 @@ class Recipe(_Table):
 
 
 def load_recipe(
-    recipe: str | os.PathLike[str] | None, overrides: dict[str, Any], limits: dict[str, int] | None = None
+    recipe: str | os.PathLike[str] | None,
+    overrides: dict[str, Any],
+    limits: dict[str, int] | None = None,
 ) -> Recipe:
     """`recipe` is a built-in recipe's name, or a TOML file. An environment's `limits` replace defaults."""
-    chosen = {} if recipe is None else _read(recipe)
+    is_default = recipe in DEFAULT_RECIPE
+    chosen = {} if recipe is None or is_default else _read(recipe)
     method, objective = map((chosen | overrides).get, ("method", "objective"))
     defaults = [
-        _read("lora"),
+        _read("common") | (_read("lora") if is_default else {}),
         _read(objective) if objective in ("imitate", "grpo", "dpo") else {},
         _read(method) if method in ("full", "scratch") else {},
         {key: value for key, value in (limits or {}).items() if objective not in (None, "supervised")},
