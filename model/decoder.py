@@ -25,6 +25,7 @@ KEPT = (
     "kept"  # names the results that training stores for the backward pass, since they are slow to recompute
 )
 _MOST_UNROLLED_HEADS = 8  # more would be slow to compile
+_LEAST_SEPARATE_SCORES = 8192  # for each head, with bfloat16 instructions
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "silu": jax.nn.silu,
     "gelu_pytorch_tanh": partial(jax.nn.gelu, approximate=True),
@@ -141,14 +142,23 @@ def attend_part(
     # The query heads that share a key head become rows of one product: [K, G * T, H].
     rows = queries.swapaxes(0, 1).reshape(groups, -1, head)
     mask = jnp.tile(jnp.where(visible, 0, -1e30), (len(rows[0]) // tokens, 1))
-    if processor.emulates_bfloat16() and not is_fused(tokens) and groups <= _MOST_UNROLLED_HEADS:
-        # XLA runs separate products on separate threads, which is faster than sharing out each one.
-        heads = zip(rows, keys.astype(jnp.float32), values.astype(jnp.float32), strict=True)
+    if _separates_heads(*visible.shape, groups):
+        if processor.emulates_bfloat16():
+            keys, values = keys.astype(jnp.float32), values.astype(jnp.float32)
+        heads = zip(rows, keys, values, strict=True)
         results = jax.tree.map(lambda *each: jnp.stack(each), *(_attend_head(*head, mask) for head in heads))
     else:
         results = jax.vmap(_attend_head, (0, 0, 0, None))(rows, keys, values, mask)
     mixed, mass = (a.reshape(-1, tokens, a.shape[-1]).swapaxes(0, 1) for a in results)
     return mixed, mass
+
+
+def _separates_heads(queries: int, keys: int, heads: int) -> bool:
+    """XLA runs separate products on separate threads, which is often faster than sharing out each one."""
+    if is_fused(queries) or heads > _MOST_UNROLLED_HEADS:
+        return False
+    is_large = queries * keys >= _LEAST_SEPARATE_SCORES
+    return processor.emulates_bfloat16() or (processor.has_bfloat16_instructions() and is_large)
 
 
 def _attend_head(

@@ -79,7 +79,7 @@ def test_every_form_of_a_product_gives_the_same_result(monkeypatch, precision, r
     np.testing.assert_array_equal(result, x @ weight.T)
 
 
-@pytest.mark.parametrize("tokens", [2, 16])
+@pytest.mark.parametrize("tokens", [2, 16, 256])
 def test_attention_is_the_same_with_heads_apart_or_together(monkeypatch, tokens):
     rng = np.random.default_rng(0)
     queries, keys, values = (
@@ -88,7 +88,7 @@ def test_attention_is_the_same_with_heads_apart_or_together(monkeypatch, tokens)
     visible = np.arange(tokens)[:, None] + 20 >= np.arange(40)
     scores = np.exp(np.einsum("tnh,nsh->tns", queries, keys.repeat(2, 0))) * visible[:, None]
     total = scores.sum(-1, keepdims=True)
-    for features in {"AVX2": True}, {}:
+    for features in {"AVX2": True}, {"AVX2": True, "AVX512BF16": True}, {}:
         monkeypatch.setattr(processor, "__cpu_features__", features)
         mixed, mass = attend_part(queries, keys, values, visible)
         np.testing.assert_allclose(
