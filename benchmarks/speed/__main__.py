@@ -6,6 +6,7 @@ Each request goes to every engine in turn, so that a noisy machine slows them al
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import time
@@ -144,10 +145,12 @@ def time_long_prompts(name, worker):
 
 def time_start(name):
     code = FIRST_ANSWER.format(weights=weights_of(name), quantize="int8" if name.endswith("int8") else None)
+    # Python's bytecode is one of the caches. Without it, every start compiles all the imported modules.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     times = []
     for _ in range(4):
         started = time.perf_counter()
-        subprocess.run([sys.executable, "-c", code], check=True)
+        subprocess.run([sys.executable, "-c", code], check=True, env=environment)
         times.append(time.perf_counter() - started)
     print(f"{name}, a new process through one run() to its exit: {median(times[1:]):.2f} s")
 
