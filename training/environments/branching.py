@@ -17,7 +17,7 @@ from needle.agent.chat.chat_format import ChatFormat
 from needle.model.request import allows, single_token_mask
 from needle.training.environments.sampled_turn import Branch, SampledTurn
 
-_LEAST_PROBABILITY = 1e-6  # less than this may be only rounding
+LEAST_PROBABILITY = 1e-6  # less than this may be only rounding
 # A tuned model is often sure of its mistake, so exploration looks at probabilities raised to this power.
 _FLATTENING = 0.35
 _PERSISTENCE = 0.7  # a decision's priority falls with this power of the alternatives that have been tried
@@ -117,7 +117,7 @@ def _candidates(
     discount *= _GUESS_DISCOUNT ** (len(earlier) - _progress(earlier))
     opening, first_tokens = chat_format.opening, _taken(known, 0).keys()
     if opening not in first_tokens and allows(turn.masks[0], opening):
-        probability = max(turn.call_probability, _LEAST_PROBABILITY)
+        probability = max(turn.call_probability, LEAST_PROBABILITY)
         call_instead = Branch(turn, 0, single_token_mask(opening, len(turn.masks[0])), probability)
         yield 0, _Candidate((called, "call"), path, call_instead, probability, discount, 0)
     reader = chat_format.read()
@@ -151,7 +151,7 @@ def _taken(known: Sequence[SampledTurn], position: int) -> dict[int, float]:
 def _untried(known: Sequence[SampledTurn], position: int) -> Branch | None:
     taken = _taken(known, position)
     remaining = 1 - sum(taken.values())
-    if remaining < _LEAST_PROBABILITY:
+    if remaining < LEAST_PROBABILITY:
         return None
     allowed = known[0].masks[position].copy()
     for token in taken:

@@ -16,8 +16,11 @@ from needle.agent.retrieval import Selector
 from needle.training.environments.branching import Attempt, Executed, Path, draw, most_promising
 from needle.training.environments.environment import Environment
 from needle.training.environments.episode import Episode
+from needle.training.environments.other_entries import another_entry
 from needle.training.environments.sampled_turn import Branch, SampledTurn, sample_turn
 from needle.training.environments.tasks import Task
+
+_OPEN_BRANCH_EVERY = 4  # so that a long list cannot use up the branches when another decision is wrong
 
 # Gives the response to an episode's request, with or without the model.
 TurnSource = Callable[[Episode, TurnRequest], Turns[Any]]
@@ -100,8 +103,9 @@ def sample_group(player: Player, task: Task, samples: int, branches: int) -> Tur
     if not group.samples or any(rollout.success for rollout in group.samples):
         return group
     best = max(rollout.reward for rollout in group.samples)
-    for _ in range(branches):
-        if not (plan := most_promising(sampler.attempts, player.format, player.cuts_answers)):
+    for number in range(1, branches + 1):
+        plan = another_entry(sampler.attempts, player.format) if number % _OPEN_BRANCH_EVERY else None
+        if not (plan := plan or most_promising(sampler.attempts, player.format, player.cuts_answers)):
             break
         rollout = yield from sampler.rollout(group.faults, *plan)
         # A branch that fails is dropped. The model would hardly have taken it, so it has nothing to unlearn.
