@@ -1,5 +1,6 @@
 """The turns that the `imitate` recipe learns: a reference policy's, or the model's own successful ones."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,7 +34,7 @@ class DaggerSchedule(RolloutSchedule):
 
     def learn_from(self, player: Player, tasks: Sequence[Task], step: int) -> Step:
         share = self.recipe.model_share if step >= _DEMONSTRATED_SHARE * self.steps else 0
-        by_model = round((share or 0) * len(tasks))
+        by_model = math.ceil((share or 0) * len(tasks))
         plays = (_label(player, task, index < by_model) for index, task in enumerate(tasks))
         played = sorted(self.split.play_all(player.backend, plays), key=lambda each: each.episode.task.id)
         sound = [each for each in played if each.episode.reward is not None]
