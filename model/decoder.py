@@ -142,7 +142,7 @@ def attend_part(
     # The query heads that share a key head become rows of one product: [K, G * T, H].
     rows = queries.swapaxes(0, 1).reshape(groups, -1, head)
     mask = jnp.tile(jnp.where(visible, 0, -1e30), (len(rows[0]) // tokens, 1))
-    if _separates_heads(*visible.shape, groups):
+    if _separates_heads(tokens, keys.shape[1], groups):
         if processor.emulates_bfloat16():
             keys, values = keys.astype(jnp.float32), values.astype(jnp.float32)
         heads = zip(rows, keys, values, strict=True)

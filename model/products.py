@@ -68,7 +68,8 @@ def _float_product(rows: jax.Array, weight: jax.Array, axis: int) -> jax.Array:
         if is_sliced and len(weight) >= 2 * _SLICE_ROWS and weight.shape[1] >= _MIN_SIDE:
             return _sliced_product(_pinned(rows).astype(jnp.float32), weight, axis)
         if count >= _LEAST_WIDENED_ROWS:
-            return _dot(*_pinned((rows.astype(jnp.float32), weight.astype(jnp.float32))), jnp.float32, axis)
+            rows, weight = _pinned((rows.astype(jnp.float32), weight.astype(jnp.float32)))
+            return _dot(rows, weight, jnp.float32, axis)
     has_kernel = weight.dtype == jnp.bfloat16 and processor.has_bfloat16_instructions()
     if has_kernel and axis == 1 and 12 <= count <= 32 and min(weight.shape) >= _MIN_SIDE:
         return _swapped_dot(rows, weight, jnp.float32, lanes=16)
