@@ -1,6 +1,6 @@
 """Measure how well fine-tuning teaches a convention that no model can guess, and what the model forgets.
 
-    python benchmarks/convention.py runs/convention [--recipe changes.toml]
+    python benchmarks/convention.py runs/convention [--recipe common]
 
 It trains with the default recipe on 200 model-written rows that contain only calls. Before and after, it
 scores 100 new rows, checks that `run()` stops and answers, and scores single calls on unrelated tools.
