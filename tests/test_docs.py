@@ -53,9 +53,9 @@ def small(monkeypatch, tmp_path):
     brief = {"steps": 1, "variants": 0, "held_out": 0, "kl_weight": 0, "batch_size": 2}
     episodes = {"samples": 2, "branches": 0, "max_new_tokens": 8}
 
-    def load_brief_recipe(name, given, limits):
+    def load_brief_recipe(name, overrides, limits):
         return load_recipe(
-            name, given | brief | (episodes if name in ("imitate", "grpo", "dpo") else {}), limits
+            name, overrides | brief | (episodes if name in ("imitate", "grpo", "dpo") else {}), limits
         )
 
     monkeypatch.setattr("needle.training.tuning.api.load_recipe", load_brief_recipe)

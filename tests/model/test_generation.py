@@ -115,9 +115,9 @@ def fed(monkeypatch):
     """How many tokens each forward pass took."""
     counts, forward = [], engine_module.hidden_states
 
-    def counting(config, params, ids, spans, observe=None):
+    def counting(config, params, ids, spans, *more, **options):
         counts.append(sum(span.length for span in spans))
-        return forward(config, params, ids, spans, observe)
+        return forward(config, params, ids, spans, *more, **options)
 
     monkeypatch.setattr(engine_module, "hidden_states", counting)
     return counts

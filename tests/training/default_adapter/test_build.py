@@ -17,6 +17,10 @@ from needle.training.tuning.judge_fitting import labelled_requests
 CHOOSY_LAMP = LAMP | {"parameters": LAMP["parameters"] | {"properties": {"on": {"enum": [True, False]}}}}
 
 
+def with_choices(rows):
+    return [row | {"tools": [CHOOSY_LAMP]} for row in rows]
+
+
 def rows(numbers):
     calls = [row | {"category": "call"} for row in lamp_rows(numbers.stop)[numbers.start :]]
     negated = [
@@ -25,12 +29,19 @@ def rows(numbers):
     return [
         {"id": row["query"], "category": row["category"], **example.conversation.to_row()}
         for row in calls + negated
-        for example in read_examples([row | {"tools": [CHOOSY_LAMP]}])
+        for example in read_examples(with_choices([row]))
     ]
 
 
+def writer_rows():
+    """The judge sees only turns with a call, and a tiny model may write none after an unseen word."""
+    calls = lamp_rows(40)
+    calls += [row | {"query": row["query"] + " never"} for row in calls[:4]]
+    return [example.conversation.to_row() for example in read_examples(with_choices(calls))]
+
+
 def test_one_command_gives_a_writer_and_a_judge_that_score_as_it_reports(tiny_weights, tmp_path, monkeypatch):
-    writer = [row for row in rows(range(40)) if row["category"] == "call"]
+    writer = writer_rows()
     judge = list(labelled_requests(read_examples(rows(range(40, 70)))))
     data = Data(writer, writer[:3], judge, development_sample({"lamps": rows(range(70, 76))}))
     runs, out, options = tmp_path / "runs", tmp_path / "out", {"layers": (0, 1), "steps": 80, **QUICK}
