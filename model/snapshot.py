@@ -8,7 +8,7 @@ interrupted therefore leaves the earlier copy in use.
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from needle.errors import WeightsError
@@ -23,6 +23,7 @@ from needle.model.folder import (
 )
 
 _TIMEOUT_SECONDS = 10  # for the first request, which shows whether the Hub can be reached
+_CONFIGS = "config.json", ADAPTER_CONFIG
 
 
 class Snapshot:
@@ -60,7 +61,7 @@ class Snapshot:
     def _cached(self) -> Path | None:
         from huggingface_hub import try_to_load_from_cache
 
-        for name in "config.json", ADAPTER_CONFIG:
+        for name in _CONFIGS:
             with self._explaining_failure():  # the id may be malformed
                 found = try_to_load_from_cache(self.repository, name, revision=self._revision)
             if isinstance(found, str):
@@ -111,9 +112,15 @@ class Snapshot:
         return commit
 
     def _commit_of(self, revision: str) -> str:
-        from huggingface_hub import HfApi
+        """The commit that files are served from. A mirror's description of a model may name another one."""
+        from huggingface_hub import get_hf_file_metadata, hf_hub_url
+        from huggingface_hub.errors import RemoteEntryNotFoundError
 
-        return str(HfApi().model_info(self.repository, revision=revision, timeout=_TIMEOUT_SECONDS).sha)
+        for name in _CONFIGS:
+            with suppress(RemoteEntryNotFoundError):
+                url = hf_hub_url(self.repository, name, revision=revision)
+                return str(get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS).commit_hash)
+        raise WeightsError(f"{self.repository!r} on Hugging Face has no {' or '.join(_CONFIGS)}")
 
     def _download(self, commit: str, patterns: tuple[str, ...]) -> Path:
         from huggingface_hub import snapshot_download
@@ -126,6 +133,8 @@ class Snapshot:
 
         try:
             yield
+        except WeightsError:
+            raise
         except (HFValidationError, RepositoryNotFoundError, RevisionNotFoundError) as error:
             raise WeightsError(
                 f"{self.repository!r} is not a local folder, and Hugging Face has no such model or revision "

@@ -42,6 +42,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.heads, self.commits, self.requests = {}, {}, []
         self.failing = None  # requests whose path contains this are refused
+        self.described_commit = None  # the commit that descriptions of models name, if it is not the head
 
     def push(self, repository, files, commit=None):
         self.heads[repository] = commit or sha1(repr(files))
@@ -63,6 +64,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(404, **{"X-Error-Code": "RepoNotFound"})
         commit = revision if revision in hub.commits else hub.heads[f"{owner}/{name}"]
         files = hub.commits[commit]
+        if action == "resolve" and file[0] not in files:
+            return self.reply(404, **{"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         if action == "resolve":
             return self.reply(200, files[file[0]], ETag=sha1(files[file[0]]), **{"X-Repo-Commit": commit})
         if action == "tree":
@@ -70,7 +73,7 @@ class Handler(BaseHTTPRequestHandler):
                 {"type": "file", "path": n, "size": len(text), "oid": sha1(text)} for n, text in files.items()
             ]
             return self.reply(200, json.dumps(tree))
-        return self.reply(200, json.dumps({"id": f"{owner}/{name}", "sha": commit}))
+        return self.reply(200, json.dumps({"id": f"{owner}/{name}", "sha": hub.described_commit or commit}))
 
     def do_HEAD(self):
         self.do_GET()
@@ -129,6 +132,18 @@ def test_loading_uses_the_cache_and_fetching_updates_it(hub, capsys):
     assert (weights_in_use(), hub.requests) == (["second base", "second adapter"], [])
     fetch_weights("lab/adapter")
     assert hub.weights_requested() == []
+
+
+def test_a_mirror_whose_description_names_another_commit_gives_the_files_that_it_serves(hub):
+    hub.described_commit = hub.heads["lab/base"]
+    push_second_versions(hub)
+    assert weights_in_use() == ["second base", "second adapter"]
+
+
+def test_a_repository_without_a_config_is_named(hub):
+    hub.push("lab/quantized", {"model.gguf": "weights"})
+    with pytest.raises(WeightsError, match=r"'lab/quantized' on Hugging Face has no config\.json or adapter"):
+        locate("lab/quantized")
 
 
 def test_a_fetch_of_a_cached_commit_needs_no_network(hub):
