@@ -35,6 +35,7 @@ def launch(tiny_weights, tmp_path_factory):
     def launch(out, *more, devices=1):
         command = [sys.executable, "-c", NEEDLE, "finetune", data, "--out", out, "--weights", tiny_weights]
         environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+        environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # compiling takes far longer than the steps
         started.append(
             subprocess.Popen([*command, "--replay", replay, *flags.split(), *more], env=environment)
         )
