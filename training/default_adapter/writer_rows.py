@@ -1,4 +1,4 @@
-"""The rows that the writer learns, which hold only calls and answers, and the rows of its KL penalty."""
+"""The rows of the writer's first stage, which hold only calls and answers, and those of its KL penalty."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from random import Random
 from needle.agent.chat.conversation import Conversation, Message
 from needle.training.data import Example, read_examples
 from needle.training.default_adapter.catalogue_rows import command_groups, corpus_catalogues
-from needle.training.default_adapter.public.labelled import DEVELOPMENT, TRAINING, Labelled, gist
+from needle.training.default_adapter.public.labelled import TRAINING, Labelled, gist
 from needle.training.default_adapter.public.sources import FILES, Sources
 from needle.training.default_adapter.worlds.demonstrations import correction, demonstration
 from needle.training.default_adapter.worlds.tasks import generate, single_call_world
@@ -19,7 +19,6 @@ from needle.training.synthesis.rows import Row, as_row
 
 GROUP = 8  # rows on one catalogue, which make one step
 WORLDS, SINGLE_CALL_WORLDS, COMMAND_GROUPS, CORPUS_GROUPS, REPLAY_GROUPS = 132, 20, 40, 48, 64
-REPLAY_FILE = "seal_tools.jsonl"
 TASKS_IN_A_WORLD = 6
 # Training time grows with the tokens. Both limits are in characters of JSON.
 _LONGEST_CATALOGUE, _LONGEST_REPLAYED_TOOL = 2000, 400
@@ -44,11 +43,8 @@ _SMALL_TALK = (
 def writer_rows(sources: Sources) -> list[Row]:
     groups = [
         *_world_groups(),
-        *([_first_turn(demonstration(t)) for t in single_call_world(n)] for n in range(SINGLE_CALL_WORLDS)),
-        *(
-            [as_row("command", "single", item.conversation) for item in group]
-            for group in islice(people_groups(sources), COMMAND_GROUPS)
-        ),
+        *map(single_call_group, range(SINGLE_CALL_WORLDS)),
+        *map(command_group, islice(people_groups(sources), COMMAND_GROUPS)),
         *(_corpus_group(rows) for rows in corpus_split()[0]),
     ]
     rng = Random("small talk")
@@ -56,12 +52,24 @@ def writer_rows(sources: Sources) -> list[Row]:
         messages = Conversation(messages=(Message("user", said), Message("assistant", reply))).to_row()
         system = [message for message in group[-1]["messages"] if message["role"] == "system"]
         group[-1] = group[-1] | {"category": "small_talk", "messages": system + messages["messages"]}
+    return numbered(groups)
+
+
+def numbered(groups: Sequence[Sequence[Row]]) -> list[Row]:
     return [row | {"id": f"{n}-{place}"} for n, group in enumerate(groups) for place, row in enumerate(group)]
 
 
+def single_call_group(number: int) -> list[Row]:
+    return [_first_turn(demonstration(task)) for task in single_call_world(number)]
+
+
+def command_group(commands: Sequence[Labelled]) -> list[Row]:
+    return [as_row("command", "single", item.conversation) for item in commands]
+
+
 def people_groups(sources: Sources) -> Iterator[list[Labelled]]:
-    """The training commands of SLURP and SNIPS. The writer takes the first groups, and the judge the next."""
-    held = {gist(item.query) for name in FILES for item in sources.part(name, DEVELOPMENT)}
+    """The training commands of SLURP and SNIPS. The writer and the judge take different groups."""
+    held = sources.development_gists
     commands = {
         gist(item.query): item for name in ("slurp", "snips") for item in sources.part(name, TRAINING)
     }
@@ -121,7 +129,7 @@ def _first_turn(row: Row) -> Row:
 def replay_rows(folder: Path) -> list[Row]:
     """Seal-Tools' requests in groups of three, one of which needs several calls at once."""
     by_calls: dict[bool, list[Conversation]] = {False: [], True: []}
-    for example in read_examples(folder / REPLAY_FILE):
+    for example in read_examples(folder / FILES["seal_tools"]):
         row = example.conversation
         names = [call.name for call in row.messages[1].calls]
         tools = tuple(tool for tool in row.tools if tool["name"] in names)

@@ -1,5 +1,10 @@
-"""The reference policy's episodes as ordinary rows, with or without a mistake for it to correct."""
+"""The reference policy's episodes as ordinary rows, with or without a mistake for it to correct.
 
+With `gives_reasons`, a turn first says what the results show. Otherwise a model must choose between a call
+and an answer at its first token, before it has compared any number or found any id.
+"""
+
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -7,30 +12,32 @@ from random import Random
 from typing import Any
 
 from needle.agent.chat.conversation import Call, Conversation, Message
+from needle.agent.planning import is_mentioned
 from needle.agent.results import result_text
-from needle.training.default_adapter.worlds.goal import Goal
+from needle.training.default_adapter.worlds.goal import Goal, Step
 from needle.training.default_adapter.worlds.simulation import Simulation, ToolFailure
+from needle.training.default_adapter.worlds.wording import kept, sentence
 from needle.training.synthesis.rows import Row, as_row
 
 _MOST_TRIES = 5
 
 
-def demonstration(task: Row) -> Row:
-    return _row(task, task["id"], _played(task))
+def demonstration(task: Row, gives_reasons: bool = False) -> Row:
+    return _row(task, task["id"], _played(task, gives_reasons))
 
 
-def correction(task: Row) -> Row | None:
+def correction(task: Row, gives_reasons: bool = False) -> Row | None:
     """The episode with one harmless mistake. Only the turns after it are learned.
 
     It is None if the tools leave no room for such a mistake.
     """
-    rng, clean = Random(task["id"]), _played(task)
+    rng, clean = Random(task["id"]), _played(task, gives_reasons)
     turns = [message for message in clean if message.role == "assistant"]
     for _ in range(_MOST_TRIES):
         at = rng.choice([0, *range(len(turns))])
         if mistake := _mistake(rng, task, turns, at):
             with suppress(_Unusable):
-                return _row(task, f"{task['id']}/corrected", _played(task, at, mistake))
+                return _row(task, f"{task['id']}/corrected", _played(task, gives_reasons, at, mistake))
     return None
 
 
@@ -38,24 +45,41 @@ class _Unusable(Exception):
     """The mistake was the right call after all, or it did harm that cannot be undone."""
 
 
-def _played(task: Row, mistake_at: int = -1, mistake: Call | None = None) -> list[Message]:
+def _played(
+    task: Row, gives_reasons: bool, mistake_at: int = -1, mistake: Call | None = None
+) -> list[Message]:
     goal, simulation = Goal(**task["goal"]), Simulation(task["world"])
     messages = [Message("user", task["query"])]
+    said: set[str] = set()
     for number in count():
         simulation.start_turn()
         turn = goal.next_turn(simulation)
+        reasons = _reasons(task["query"], goal.next_steps(simulation), simulation) if gives_reasons else ()
         if mistake and number == mistake_at:
             if not isinstance(turn, str) and mistake.to_dict() in turn:
                 raise _Unusable
-            turn = [mistake.to_dict()]
+            turn, reasons = [mistake.to_dict()], ()
         if isinstance(turn, str):
             break
         calls = tuple(Call(**call) for call in turn)
-        messages.append(Message("assistant", calls=calls, context_only=number <= mistake_at))
+        unsaid = [reason for reason in dict.fromkeys(reasons) if reason not in said]
+        said.update(unsaid)
+        messages.append(Message("assistant", " ".join(unsaid), calls, context_only=number <= mistake_at))
         messages += [Message("tool", result_text(_result(simulation, call))) for call in calls]
     if goal.action_problem(simulation):
         raise _Unusable
-    return [*messages, Message("assistant", str(turn))]
+    return [*messages, Message("assistant", " ".join([*(goal.reasons if gives_reasons else ()), str(turn)]))]
+
+
+def _reasons(query: str, steps: list[Step], simulation: Simulation) -> Iterator[str]:
+    """The steps' own reasons, and then the ids that they take from results."""
+    for step in steps:
+        yield from step.get("reasons", ())
+    for step in steps:
+        for parameter, table in simulation.behaviours[step["name"]].get("references", {}).items():
+            key = step["arguments"][parameter]
+            if (name := simulation.seen_name(table, key)) not in (None, key) and not is_mentioned(key, query):
+                yield sentence(f"{kept(name)} has the id {key}")
 
 
 def _result(simulation: Simulation, call: Call) -> Any:
