@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from needle.model.allocator import MemoryTrimmer
@@ -20,7 +19,7 @@ from needle.model.params import Params
 from needle.training.tuning.devices import DeviceMesh
 from needle.training.tuning.lower_states import LowerStates
 from needle.training.tuning.methods import Method
-from needle.training.tuning.packed_model import TokenFunction, packed_model
+from needle.training.tuning.packed_model import Backward, TokenFunction, add_into, packed_model
 from needle.training.tuning.packing import (
     TILE,
     Pack,
@@ -35,7 +34,7 @@ from needle.training.tuning.rows import TokenizedTurn
 
 UNTUNED: Params = {"vocabulary": {}, "blocks": {}}  # as `tuned`, this gives the starting model
 
-Tape = list[tuple[int, Callable]]  # each tuned layer with its backward function
+Tape = list[tuple[int, Backward]]  # each tuned layer with its backward function
 
 
 class TokenTerm(NamedTuple):
@@ -148,17 +147,20 @@ class TrainableModel:
         # One long prompt can make a pack larger than the recipe allows for.
         oversized = len(x) > self.devices.count * round_up(self._pack_tokens, TILE)
         for layer, frozen in blocks[lowest:]:
-            block = partial(self._layers.block, layer, layout, frozen)
             weights = tuned["blocks"].get(layer, {})
+            inputs = layer, layout, frozen, weights, x
             if tape is None or not weights:
-                x = block(weights, x)
+                x = self._layers.block(*inputs)
             elif self._rematerialize or oversized:
-                tape.append((layer, partial(_recompute_backward, block, [weights, x])))
-                x = block(weights, x)
+                tape.append((layer, partial(self._recomputed_backward, inputs)))
+                x = self._layers.block(*inputs)
             else:
-                x, backward = jax.vjp(block, weights, x)
+                x, backward = self._layers.block_with_backward(*inputs)
                 tape.append((layer, backward))
         return x
+
+    def _recomputed_backward(self, inputs: tuple[Any, ...], dy: jax.Array) -> tuple[Params, jax.Array]:
+        return self._layers.block_with_backward(*inputs)[1](dy)
 
     def _lower_states(self, tuned: Params, layout: PackLayout) -> jax.Array:
         x = self._layers.embed(layout, self._replicated["vocabulary"], tuned["vocabulary"])
@@ -178,7 +180,7 @@ class TrainableModel:
             gradients["blocks"][layer] = _accumulate(gradients["blocks"][layer], dblock)
         if tuned["vocabulary"]:
             embed = partial(self._layers.embed, layout, self._replicated["vocabulary"])
-            [dembedding] = _recompute_backward(embed, [tuned["vocabulary"]], dx)
+            [dembedding] = jax.vjp(embed, tuned["vocabulary"])[1](dx)
             gradients["vocabulary"] = _accumulate(gradients["vocabulary"], dembedding)
         jax.block_until_ready(dx)  # otherwise JAX would queue every round's activations at once
 
@@ -219,16 +221,7 @@ class PackedBatch:
         return [jax.tree.map(float, total or {}) for total in totals]
 
 
-def _recompute_backward(function: Callable, inputs: list[Any], cotangent: jax.Array) -> Any:
-    return jax.vjp(function, *inputs)[1](cotangent)
-
-
 def _accumulate(total: Any, part: Any) -> Any:
     if total is None or part is None:
         return part if total is None else total
-    return _add(total, part)
-
-
-@jax.jit(donate_argnums=0)
-def _add(total: Any, part: Any) -> Any:
-    return jax.tree.map(jnp.add, total, part)
+    return add_into(total, part)

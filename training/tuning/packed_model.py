@@ -3,7 +3,8 @@
 Shapes are those of `needle.model.decoder` and `packing`, for one device.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import Any
 
@@ -23,6 +24,9 @@ from needle.training.tuning.packing import PackLayout, ReplyChunk
 OutputHead = Callable[[jax.Array], jax.Array]  # last hidden states [R, D] -> logits [R, V]
 TokenFunction = Callable[[jax.Array, Any, OutputHead], dict[str, jax.Array]]  # see `TokenTerm`
 Pair = tuple[Params, Params]  # one module's frozen and tuned parameters
+Backward = Callable[[jax.Array], tuple[Params, jax.Array]]  # to the gradients of the tuned weights and input
+
+_MOST_HEAD_GROUPS = 8
 
 
 class PackedModel:
@@ -31,8 +35,12 @@ class PackedModel:
     def __init__(self, method: Method, devices: DeviceMesh):
         self._config = config = method.config
         kinds = config.attention_kinds
+        # XLA leaves attention's small products to one core, so groups of heads each get a thread.
+        most = _MOST_HEAD_GROUPS if processor.is_cpu() and devices.count == 1 else 1
+        groups = max(count for count in range(1, most + 1) if config.num_kv_heads % count == 0)
+        self._threads = ThreadPoolExecutor(groups) if groups > 1 else None
         self._embed = jax.jit(devices.each(partial(_embed, method)))
-        self._project = {kind: jax.jit(devices.each(partial(_project, method, kind))) for kind in kinds}
+        self._project = {k: jax.jit(devices.each(partial(_project, method, k, groups))) for k in kinds}
         self._attend = {kind: jax.jit(devices.each(partial(_attend, config, kind))) for kind in kinds}
         self._finish = jax.jit(devices.each(partial(_finish, method)))
         self._select = jax.jit(devices.each(lambda _, inputs: inputs[0][inputs[1]]))
@@ -56,8 +64,33 @@ class PackedModel:
     def block(self, layer: int, layout: PackLayout, frozen: Params, tuned: Params, x: jax.Array) -> jax.Array:
         """[T, D] -> [T, D]"""
         kind = self._config.attention_kind(layer)
-        heads = self._project[kind]((frozen, tuned), (x, layout.positions))
-        return self._finish((frozen, tuned), (x, self._attend[kind]((), (heads, layout))))
+        groups = self._project[kind]((frozen, tuned), (x, layout.positions))
+        attended = self._for_each(lambda heads: self._attend[kind]((), (heads, layout)), groups)
+        return self._finish((frozen, tuned), (x, attended))
+
+    def block_with_backward(
+        self, layer: int, layout: PackLayout, frozen: Params, tuned: Params, x: jax.Array
+    ) -> tuple[jax.Array, Backward]:
+        """`jax.vjp` of `block`. It is taken part by part, because a trace cannot span threads."""
+        kind = self._config.attention_kind(layer)
+        groups, project_backward = jax.vjp(
+            lambda tuned, x: self._project[kind]((frozen, tuned), (x, layout.positions)), tuned, x
+        )
+        attend = partial(jax.vjp, lambda heads: self._attend[kind]((), (heads, layout)))
+        attended, attend_backwards = zip(*self._for_each(attend, groups), strict=True)
+        y, finish_backward = jax.vjp(lambda tuned, *x: self._finish((frozen, tuned), x), tuned, x, attended)
+
+        def backward(dy: jax.Array) -> tuple[Params, jax.Array]:
+            dtuned, dx, dattended = finish_backward(dy)
+            dgroups = self._for_each(lambda back, d: back(d)[0], attend_backwards, dattended)
+            return add_into((dtuned, dx), project_backward(dgroups))
+
+        return y, backward
+
+    def _for_each(self, function: Callable[..., Any], *groups: Sequence[Any]) -> tuple[Any, ...]:
+        if self._threads is None:
+            return tuple(map(function, *groups))
+        return tuple(self._threads.map(lambda *each: jax.block_until_ready(function(*each)), *groups))
 
     def select(self, chunk: ReplyChunk, x: jax.Array) -> jax.Array:
         """[T, D] -> [R, D]"""
@@ -68,6 +101,12 @@ class PackedModel:
 def packed_model(method: Method, devices: DeviceMesh) -> PackedModel:
     """Consecutive runs of the same shape, such as a sweep over learning rates, compile only once."""
     return PackedModel(method, devices)
+
+
+@jax.jit(donate_argnums=0)
+def add_into(total: Any, part: Any) -> Any:
+    """The sum of two trees, which takes over the memory of the first."""
+    return jax.tree.map(jnp.add, total, part)
 
 
 def _head(
@@ -82,19 +121,24 @@ def _embed(method: Method, params: Pair, ids: jax.Array) -> jax.Array:
     return method.vocabulary(*params).embed(ids)
 
 
-def _project(method: Method, kind: AttentionKind, params: Pair, inputs: tuple[jax.Array, jax.Array]) -> Heads:
+def _project(
+    method: Method, kind: AttentionKind, groups: int, params: Pair, inputs: tuple[jax.Array, jax.Array]
+) -> tuple[Heads, ...]:
     x, positions = inputs
-    return method.block(*params).project(x, rope_rotation(positions, kind.rope, method.config.head_size))
+    heads = method.block(*params).project(x, rope_rotation(positions, kind.rope, method.config.head_size))
+    queries, keys, values = (jnp.split(array, groups, axis=1) for array in heads)
+    return tuple(zip(queries, keys, values, strict=True))
 
 
-def _finish(method: Method, params: Pair, inputs: tuple[jax.Array, jax.Array]) -> jax.Array:
+def _finish(method: Method, params: Pair, inputs: tuple[jax.Array, Sequence[jax.Array]]) -> jax.Array:
     """The backward pass recomputes the cheap steps between the products, which halves what is stored."""
 
     @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(KEPT), prevent_cse=False)
     def finish(params: Pair, inputs: tuple[jax.Array, jax.Array]) -> jax.Array:
         return method.block(*params).finish(*inputs)
 
-    return finish(params, inputs)
+    x, attended = inputs
+    return finish(params, (x, jnp.concatenate(attended, axis=1)))
 
 
 def _attend(
