@@ -1,4 +1,4 @@
-"""Build `needle:tuned-2` from the stock weights: train the writer in two stages, and fit its judge.
+"""Build `needle:tuned-2` from the stock weights: train the writer, fit its judge, and calibrate them.
 
 Repeating the command resumes it. docs/model-card.md explains the recipe.
 """
@@ -15,7 +15,7 @@ from needle.agent.judging.judge import Judge
 from needle.agent.judging.responses import judged
 from needle.agent.local_backend import LocalBackend
 from needle.errors import NeedleError
-from needle.model.folder import ADAPTER_CONFIG, RECORD, model_files, replace_file
+from needle.model.folder import RECORD, model_files, replace_file
 from needle.model.hub import GRANITE, Weights, locate
 from needle.training.data import read_examples
 from needle.training.default_adapter.blend import write_blend
@@ -29,16 +29,14 @@ from needle.training.default_adapter.development_sample import (
 from needle.training.default_adapter.judge_rows import judge_requests
 from needle.training.default_adapter.public.sets import public_sets
 from needle.training.default_adapter.public.sources import Sources
-from needle.training.default_adapter.second_stage_rows import second_stage_rows
-from needle.training.default_adapter.writer_rows import replay_rows, writer_rows
+from needle.training.default_adapter.replay_rows import replay_rows
+from needle.training.default_adapter.writer_rows import writer_rows
 from needle.training.default_adapter.written_turns import stored_turns
 from needle.training.synthesis.rows import Row
 from needle.training.tuning import finetune
 from needle.training.tuning.held_out import fit_calibration
 from needle.training.tuning.judge_fitting import LabelledRequest, blank_heads, fit_heads, observe
 
-FIRST_STAGE_SHARE = 0.7  # Scaling it down restores some of the stock model's skill at single calls.
-RANK = 20  # Both stages together have 24, which would not fit in 15 MB.
 # Middle layers say the most about whether a call is right.
 RECORDED_LAYERS = (11, 13, 15, 17, 19, 23)
 LEAST_ACCEPTANCE = 0.3  # chosen to decline under 2% of the good requests in the development sample
@@ -48,7 +46,6 @@ NO_TOOL_HANDICAP = 1.5  # in log-odds; the most that missed no further `no_tool`
 
 class Data(NamedTuple):
     writer: list[Row]
-    second_stage: list[Row]
     replay: list[Row]
     judge: list[LabelledRequest]
     development: list[Row]
@@ -57,8 +54,7 @@ class Data(NamedTuple):
 def read_data(folder: Path) -> Data:
     sources = Sources(folder)
     development = development_sample(public_sets(folder)[0])
-    stages = writer_rows(sources), second_stage_rows(sources)
-    return Data(*stages, replay_rows(folder), judge_requests(sources, folder), development)
+    return Data(writer_rows(sources), replay_rows(sources), judge_requests(sources, folder), development)
 
 
 def build(
@@ -69,11 +65,14 @@ def build(
     layers: tuple[int, ...] = RECORDED_LAYERS,
     **overrides: Any,
 ) -> dict[str, Any]:
-    """Returns the scores on the development sample. `overrides` replace keys of the writer's recipes."""
-    names = "writer", "second_stage", "replay", "development"
-    write_sets({f"{name}.jsonl": getattr(data, name) for name in names}, runs)
-    draft = runs / "float16"
-    record = _train_writer(runs, base, draft, overrides)
+    """Returns the scores on the development sample. `overrides` replace keys of the writer's recipe."""
+    write_sets({f"{name}.jsonl": getattr(data, name) for name in ("writer", "replay", "development")}, runs)
+    replay = str(runs / "replay.jsonl")
+    run = finetune(
+        runs / "writer.jsonl", runs / "writer", weights=base, recipe="writer", replay=replay, **overrides
+    )
+    record, draft = locate(run).record(), runs / "float16"
+    write_blend(draft, {run.folder: 1.0}, record["recipe"]["rank"])
     backend = LocalBackend(draft)
     judge = _fitted_judge(backend, data.judge, layers, runs / "turns")
     prompts = [row.conversation.before(-1) for row in read_examples(data.development)]
@@ -83,35 +82,16 @@ def build(
     verdicts = [
         (response, is_right(row, response)) for row, response in zip(data.development, responses, strict=True)
     ]
+    record["recipe"]["replay"] = Path(replay).name  # a local path means nothing on another machine
     calibration = fit_calibration(verdicts)
     scores = tally(data.development, verdicts) | {"confidence": confidence_scores(verdicts, calibration)}
-    record |= {"calibration": calibration, "development": scores}
+    record |= {"gives_reasons": True, "calibration": calibration, "development": scores}
     out.mkdir(parents=True, exist_ok=True)
     for file in model_files(draft):
         replace_file(out / file.name, file.read_bytes())
     judge.write(out)
     replace_file(out / RECORD, json.dumps(record, indent=1).encode())
     return record["development"]
-
-
-def _train_writer(runs: Path, base: Weights, out: Path, overrides: dict[str, Any]) -> dict[str, Any]:
-    """Write the adapter of both stages to `out`, and return their record."""
-    replay, scaled = runs / "replay.jsonl", runs / "scaled"
-    first = finetune(
-        runs / "writer.jsonl", runs / "writer", weights=base, recipe="writer", replay=str(replay), **overrides
-    )
-    record = locate(first).record()
-    # On another processor the scaled adapter would be rounded differently, and its run would not resume.
-    if not (scaled / ADAPTER_CONFIG).exists():
-        write_blend(scaled, {first.folder: FIRST_STAGE_SHARE}, record["recipe"]["rank"])
-    second = finetune(
-        runs / "second_stage.jsonl", runs / "second_stage", weights=scaled, recipe="second-stage", **overrides
-    )
-    write_blend(out, {second.folder: 1.0}, RANK)
-    record["recipe"]["replay"] = replay.name  # a local path means nothing on another machine
-    later = locate(second).record()
-    second_stage = {key: later[key] for key in ("recipe", "data", "step")}
-    return record | {"gives_reasons": True, "second_stage": second_stage}
 
 
 def _fitted_judge(

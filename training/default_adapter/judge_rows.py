@@ -11,8 +11,8 @@ from random import Random
 from needle.agent.chat.conversation import Message
 from needle.agent.judging.declines import REASONS, Decline
 from needle.agent.schema.validation import argument_errors
-from needle.training.data import Example, read_examples
-from needle.training.default_adapter import long_rows, writer_rows
+from needle.training.data import read_examples
+from needle.training.default_adapter import long_rows, replay_rows, writer_rows
 from needle.training.default_adapter.public.declines import Context, Pair, negated
 from needle.training.default_adapter.public.labelled import TRAINING, Labelled, gist, tool_gist
 from needle.training.default_adapter.public.sources import FILES, Sources
@@ -24,7 +24,7 @@ from needle.training.synthesis.source import Skip
 from needle.training.tuning.judge_fitting import LabelledRequest, labelled_requests
 
 COMMAND_GROUPS, WORLDS, SINGLE_CALL_WORLDS, CORPUS_GROUPS, SEAL_REQUESTS = 40, 14, 16, 56, 84
-_LONG_REQUESTS = {"seal_tools": 24, "acebench": 40}
+_LONG_REQUESTS = {"seal_tools": 32, "acebench": 36}
 _LONGEST_CATALOGUE = 2400  # characters of JSON
 _CORPUS_SHARES = {"single": 3, "parallel": 1, "chain": 1, "follow_up": 1, "no_tool": 2} | dict.fromkeys(
     REASONS[1:], 1
@@ -115,7 +115,7 @@ def _broken_rule(item: Labelled) -> Decline | None:
     return Decline("out_of_range") if argument_errors(tool, arguments) else None
 
 
-def judged_catalogues() -> list[list[Example]]:
+def _corpus() -> Iterator[LabelledRequest]:
     catalogues = (
         rows
         for rows in writer_rows.corpus_split()[1]
@@ -124,11 +124,7 @@ def judged_catalogues() -> list[list[Example]]:
     )
     # No other source has functions without descriptions, or texts to extract a record from.
     ordered = sorted(catalogues, key=lambda rows: not rows[0].where.startswith(("bare_", "dev_extract_")))
-    return ordered[:CORPUS_GROUPS]
-
-
-def _corpus() -> Iterator[LabelledRequest]:
-    for rows in judged_catalogues():
+    for rows in ordered[:CORPUS_GROUPS]:
         shuffled = Random(rows[0].where).sample(rows, len(rows))
         for category, most in _CORPUS_SHARES.items():
             yield from labelled_requests([row for row in shuffled if row.category == category][:most])
@@ -137,9 +133,7 @@ def _corpus() -> Iterator[LabelledRequest]:
 def _seal_tools(sources: Sources, folder: Path) -> Iterator[LabelledRequest]:
     """Each request with a few tools, and the most similar request that those tools cannot serve."""
     requests = list(one_tool_requests([folder / FILES["seal_tools"]]))
-    learned = long_rows.long_requests(sources, "seal_tools")[: long_rows.TAKEN["seal_tools"]]
-    replayed = {row["messages"][0]["content"] for row in writer_rows.replay_rows(folder)}
-    seen = replayed | {item.query for item in learned}
+    seen = {item.query for item in long_rows.long_requests(sources, "seal_tools")[: _trained("seal_tools")]}
     unseen = [request for request in requests if request.query not in seen]
     chosen = Random("seal").sample(unseen, min(SEAL_REQUESTS, len(unseen)))
     return labelled_requests(read_examples(contrast_rows(chosen, unseen)))
@@ -148,7 +142,7 @@ def _seal_tools(sources: Sources, folder: Path) -> Iterator[LabelledRequest]:
 def _long_requests(sources: Sources) -> Iterator[LabelledRequest]:
     """Each catalogue also gets a long request that it cannot serve, so that length is no sign of a call."""
     for name, count in _LONG_REQUESTS.items():
-        items, rng = long_rows.long_requests(sources, name)[long_rows.TAKEN[name] :], Random(f"judged {name}")
+        items, rng = long_rows.long_requests(sources, name)[_trained(name) :], Random(f"judged {name}")
         for group in long_rows.on_shared_catalogues(item.conversation for item in items[:count]):
             yield from (LabelledRequest(row.before(1), row.messages[1].calls) for row in group)
             topics = frozenset().union(*map(tool_gist, group[0].tools))
@@ -156,3 +150,8 @@ def _long_requests(sources: Sources) -> Iterator[LabelledRequest]:
             if other := next(others, None):
                 unserved = replace(group[0], messages=other.conversation.messages[:1])
                 yield LabelledRequest(unserved, (), Decline("no_tool"))
+
+
+def _trained(name: str) -> int:
+    """How many of a source's long requests the writer has learned or replayed."""
+    return long_rows.TAKEN[name] + (replay_rows.SEAL_REQUESTS if name == "seal_tools" else 0)

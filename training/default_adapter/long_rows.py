@@ -17,9 +17,11 @@ from needle.training.default_adapter.public.sources import Sources
 from needle.training.synthesis.rows import Row, as_row
 
 # The writer takes this many from each source, and the judge some of the rest.
-TAKEN = {"seal_tools": 72, "acebench": 88, "apibank": 20, "toolalpaca": 12}
+TAKEN = {"seal_tools": 112, "acebench": 56, "apibank": 16, "toolalpaca": 16}
 _GROUP = 4  # requests on one catalogue, where each one's tools are the others' distractors
-_LONGEST_CATALOGUE = 3400  # characters of JSON
+# Training time grows with the tokens. The limits are in characters of JSON.
+_LONGEST_CATALOGUE = 3400
+_LONGEST_TOOLS = {"seal_tools": 1300, "acebench": 1600}  # of one request
 
 
 def long_requests(sources: Sources, name: str) -> list[Labelled]:
@@ -28,7 +30,7 @@ def long_requests(sources: Sources, name: str) -> list[Labelled]:
         item
         for item in sources.part(name, TRAINING)
         if gist(item.query) not in sources.development_gists
-        and len(json.dumps(item.conversation.tools)) <= _LONGEST_CATALOGUE
+        and len(json.dumps(item.conversation.tools)) <= _LONGEST_TOOLS.get(name, _LONGEST_CATALOGUE)
     ]
     return Random(name).sample(items, len(items))
 

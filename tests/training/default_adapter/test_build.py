@@ -43,9 +43,7 @@ def writer_rows():
 def test_one_command_gives_a_writer_and_a_judge_that_score_as_it_reports(tiny_weights, tmp_path, monkeypatch):
     writer = writer_rows()
     judge = list(labelled_requests(read_examples(rows(range(40, 70)))))
-    data = Data(
-        writer[:20], writer[20:], writer[:3], judge, development_sample({"lamps": rows(range(70, 76))})
-    )
+    data = Data(writer, writer[:3], judge, development_sample({"lamps": rows(range(70, 76))}))
     runs, out, options = tmp_path / "runs", tmp_path / "out", {"layers": (0, 1), "steps": 80, **QUICK}
     counts = build(data, runs, out, tiny_weights, **options)
 

@@ -14,6 +14,7 @@ from needle.training.default_adapter.data import build_sets, main
 from needle.training.default_adapter.long_rows import long_groups
 from needle.training.default_adapter.public.labelled import gist
 from needle.training.default_adapter.public.sources import FILES, Sources
+from needle.training.default_adapter.replay_rows import replay_rows
 
 THINGS = re.findall(r"\w+", "anvil barrel cactus drum easel flute globe harp igloo jacket kayak ladder")
 PLACES = ["london", "paris", "tokyo", "sydney", "miami"]
@@ -171,6 +172,16 @@ def test_the_writers_long_requests_share_catalogues_and_give_arguments_in_the_sc
     assert {"apibank", "acebench", "seal_tools"} <= {each["category"] for each in trained}
     assert "One moment." not in json.dumps(trained)
     assert {query(each) for each in trained}.isdisjoint(map(query, people(sets, "development")))
+
+
+def test_a_replayed_command_only_chooses_a_tool(folder):
+    rows = replay_rows(Sources(folder))
+    assert len({each["tools"][0]["name"] for each in rows}) > 1
+    for each in rows:
+        [(name, arguments)] = calls(each)
+        assert not arguments and name.removeprefix("rent_") in query(each)
+        assert name in {tool["name"] for tool in each["tools"]}
+        assert not any(tool["parameters"]["properties"] for tool in each["tools"])
 
 
 def test_each_decline_is_true_of_its_own_tools(sets):
