@@ -4,7 +4,8 @@
 
 It trains a model on an example environment's 100 training tasks. Before and after, it scores the
 100 test tasks and single calls on unrelated tools. Only `imitate` can see the reference policy. The scores of
-the starting model are kept beside the run's folder, so that other runs reuse them.
+the starting model are kept beside the run's folder, so that other runs reuse them. To choose between
+settings, pass --development, which scores other tasks and other calls.
 """
 
 import argparse
@@ -15,15 +16,18 @@ from pathlib import Path
 
 import needle
 from needle.training.data import read_examples
+from needle.training.environments import examples
 
 
-def success(environment, weights, out):
-    run = needle.evaluate(f"example:{environment}/test", weights, out=out, progress=False)
-    return "test tasks {value:.0%} ({low:.0%} to {high:.0%})".format(**run.summary["overall"]["success"])
+def success(name, development, weights, out):
+    tasks = getattr(examples, name).make_tasks("test", 160)[100:] if development else f"example:{name}/test"
+    run = needle.evaluate(tasks, weights, environment=examples.ENVIRONMENTS[name], out=out, progress=False)
+    return "tasks {value:.0%} ({low:.0%} to {high:.0%})".format(**run.summary["overall"]["success"])
 
 
-def unrelated(weights, out):
-    rows = [row.conversation.to_row() for row in read_examples("corpus:held_out") if row.category == "single"]
+def unrelated(development, weights, out):
+    corpus = read_examples("corpus:validation" if development else "corpus:held_out")
+    rows = [row.conversation.to_row() for row in corpus if row.category == "single"]
     run = needle.evaluate(rows, weights, out=out, progress=False)
     return "unrelated tools {value:.1%} of {n}".format(**run.summary["overall"]["exact_match"])
 
@@ -34,6 +38,7 @@ def main():
     parser.add_argument("recipe")
     parser.add_argument("out", type=Path)
     parser.add_argument("--weights", help="the model to start from; default: the default model")
+    parser.add_argument("--development", action="store_true", help="score on the development sets")
     args = parser.parse_args()
     started = time.perf_counter()
     print(
@@ -45,9 +50,9 @@ def main():
     print(f"{(time.perf_counter() - started) / 60:.1f} minutes, peak {peak:.1f} GB", flush=True)
     start = re.sub(r"\W", "-", args.weights or "default")
     for label, weights, name in ("after", args.out, args.out.name), ("before", args.weights, start):
-        scores = args.out.parent / f"{name}-scores"
-        print(f"{label}:", success(args.environment, weights, scores / args.environment), flush=True)
-        print(f"{label}:", unrelated(weights, scores / "unrelated"), flush=True)
+        scores = args.out.parent / f"{name}-{'development' if args.development else 'scores'}"
+        tasks = success(args.environment, args.development, weights, scores / args.environment)
+        print(f"{label}: {tasks}, {unrelated(args.development, weights, scores / 'unrelated')}", flush=True)
 
 
 if __name__ == "__main__":
