@@ -6,7 +6,7 @@ layers can be recomputed, and logits exist for only one chunk of reply tokens at
 Shapes: T rows of a pack, R reply tokens of a chunk, D the hidden size, V the vocabulary.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
