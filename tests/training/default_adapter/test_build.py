@@ -39,8 +39,10 @@ def writer_rows():
 
 def test_one_command_gives_a_writer_and_a_judge_that_score_as_it_reports(tiny_weights, tmp_path, monkeypatch):
     writer = writer_rows()
+    # A tiny model cannot learn the worlds without forgetting the lamps.
+    monkeypatch.setattr("needle.training.default_adapter.build.correction_rows", lambda *_: writer[20:])
     judge = list(labelled_requests(read_examples(rows(range(40, 70)))))
-    data = Data(writer, writer[:3], judge, development_sample({"lamps": rows(range(70, 76))}))
+    data = Data(writer, [], writer[:3], judge, development_sample({"lamps": rows(range(70, 76))}))
     runs, out, options = tmp_path / "runs", tmp_path / "out", {"layers": (0, 1), "steps": 80, **QUICK}
     counts = build(data, runs, out, tiny_weights, **options)
 
@@ -55,6 +57,7 @@ def test_one_command_gives_a_writer_and_a_judge_that_score_as_it_reports(tiny_we
     assert {str(array.dtype) for array in adapter_tensors(out).values()} == {"float16"}
     record = (out / "needle.json").read_text()
     assert str(runs) not in record and json.loads(record)["calibration"].keys() == {"call", "respond"}
+    assert json.loads(record)["corrections"]["data"]["rows"] == len(writer[20:])
 
     monkeypatch.delattr(LocalBackend, "generate")  # a repeated command decodes nothing again
     assert build(data, runs, tmp_path / "again", tiny_weights, **options) == counts

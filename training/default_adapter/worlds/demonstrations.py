@@ -4,7 +4,7 @@ With `gives_reasons`, a turn first says what the results show. Otherwise a model
 and an answer at its first token, before it has compared any number or found any id.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -20,6 +20,7 @@ from needle.training.default_adapter.worlds.wording import kept, sentence
 from needle.training.synthesis.rows import Row, as_row
 
 _MOST_TRIES = 5
+_MOST_OWN_TURNS = 3  # a model that is lost often repeats itself
 
 
 def demonstration(task: Row, gives_reasons: bool = False) -> Row:
@@ -41,15 +42,37 @@ def correction(task: Row, gives_reasons: bool = False) -> Row | None:
     return None
 
 
+def continuation(task: Row, turns: Sequence[Message]) -> Row | None:
+    """A model's own first turns, as far as they did no harm, and then the reference policy's, with reasons.
+
+    Only the latter are learned. It is None if the model's harmless turns are the reference policy's.
+    """
+    reference = [message.calls for message in _played(task, True) if message.role == "assistant"]
+    for length in range(min(len(turns), _MOST_OWN_TURNS), 0, -1):
+        if [turn.calls for turn in turns[:length]] != reference[:length]:
+            with suppress(_Unusable):
+                return _row(task, f"{task['id']}/continued", _played(task, True, own=turns[:length]))
+    return None
+
+
 class _Unusable(Exception):
     """The mistake was the right call after all, or it did harm that cannot be undone."""
 
 
 def _played(
-    task: Row, gives_reasons: bool, mistake_at: int = -1, mistake: Call | None = None
+    task: Row,
+    gives_reasons: bool,
+    mistake_at: int = -1,
+    mistake: Call | None = None,
+    own: Sequence[Message] = (),
 ) -> list[Message]:
+    """The episode begins with a model's `own` turns, or has `mistake` in place of one turn."""
     goal, simulation = Goal(**task["goal"]), Simulation(task["world"])
     messages = [Message("user", task["query"])]
+    for message in own:
+        simulation.start_turn()
+        messages.append(replace(message, context_only=True))
+        messages += [Message("tool", result_text(_result(simulation, call))) for call in message.calls]
     said: set[str] = set()
     for number in count():
         simulation.start_turn()
