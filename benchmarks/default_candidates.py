@@ -17,18 +17,12 @@ from needle.training.default_adapter.worlds import World
 from needle.training.default_adapter.worlds.tasks import generate
 
 TASKS = 72
-LONG_SOURCES = ("acebench", "apibank", "nestools")
-SETS = ("tasks", "people", "long", "singles", "library")
+SETS = ("tasks", "people", "singles", "library")
 
 
-def calls_of(folder, long):
+def peoples_calls(folder):
     rows = development_sample(public_sets(folder)[0])
-    kinds = (row["category"].split("/") for row in rows)
-    return [
-        row
-        for row, (source, kind) in zip(rows, kinds, strict=True)
-        if kind == "call" and (source in LONG_SOURCES) == long
-    ]
+    return [row for row in rows if row["category"].endswith("/call")]
 
 
 def evaluation(name, folder, **options):
@@ -39,7 +33,7 @@ def evaluation(name, folder, **options):
     if name == "singles":
         rows = [r.conversation.to_row() for r in read_examples("corpus:held_out") if r.category == "single"]
         return needle.evaluate(rows, **options)
-    return needle.evaluate(calls_of(folder, long=name == "long"), **options)
+    return needle.evaluate(peoples_calls(folder), **options)
 
 
 def counts(records):

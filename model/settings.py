@@ -166,6 +166,5 @@ FILE_TYPES: dict[str, dict[str, Expected]] = {
         "least_support": Expected(
             _Thresholds | None, "null, or an object with a finite number for opening, allowed and required"
         ),
-        "gives_reasons": FLAG,
     },
 }

@@ -43,7 +43,6 @@ class LoadedModel:
     calibration: Calibration
     least_support: Support | None  # calls with less support than this are withdrawn
     judge: Judge | None = None
-    gives_reasons: bool = False  # whether it has learned to write words before a call
 
 
 @contextmanager
@@ -70,8 +69,7 @@ def load_model(files: ModelFiles, quantize: str | None = None, dtype: str = "bfl
     record = files.record()
     least = record.get("least_support")
     calibration, judge = record.get("calibration", {}), read_judge(files.folder, config)
-    support, gives_reasons = least and Support(**least), record.get("gives_reasons", False)
-    return LoadedModel(engine, chat_format, grammars, calibration, support, judge, gives_reasons)
+    return LoadedModel(engine, chat_format, grammars, calibration, least and Support(**least), judge)
 
 
 _lock = threading.Lock()

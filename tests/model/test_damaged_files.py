@@ -28,7 +28,6 @@ WRONG_VALUES = {
         "version": [None, "1", True],
         "calibration": [None, [], {"call": None}, {"call": [1]}, {"call": [1, nan]}, {"call": ["1", 0]}],
         "least_support": [0.5, {}, LEAST | {"opening": nan}, LEAST | {"other": 1}],
-        "gives_reasons": [None, "no", 1],
         "base": [None, "granite", {"sha256": 5}],
         "scores": [None, {"after": 1}, {"after": {}}, {"after": {"exact_match": RATE | {"low": inf}}}],
         "step": ["last"],

@@ -15,11 +15,10 @@ from needle.agent.judging.judge import Judge
 from needle.agent.judging.responses import judged
 from needle.agent.local_backend import LocalBackend
 from needle.errors import NeedleError
-from needle.model.folder import RECORD, is_adapter, model_files, replace_file
+from needle.model.folder import RECORD, model_files, replace_file
 from needle.model.hub import GRANITE, Weights, locate
 from needle.training.data import read_examples
 from needle.training.default_adapter.blend import write_blend
-from needle.training.default_adapter.correction_rows import correction_rows, unseen_tasks
 from needle.training.default_adapter.data import write_sets
 from needle.training.default_adapter.development_sample import (
     confidence_scores,
@@ -30,8 +29,7 @@ from needle.training.default_adapter.development_sample import (
 from needle.training.default_adapter.judge_rows import judge_requests
 from needle.training.default_adapter.public.sets import public_sets
 from needle.training.default_adapter.public.sources import Sources
-from needle.training.default_adapter.replay_rows import replay_rows
-from needle.training.default_adapter.writer_rows import writer_rows
+from needle.training.default_adapter.writer_rows import replay_rows, writer_rows
 from needle.training.default_adapter.written_turns import stored_turns
 from needle.training.synthesis.rows import Row
 from needle.training.tuning import finetune
@@ -43,12 +41,10 @@ RECORDED_LAYERS = (11, 13, 15, 17, 19, 23)
 LEAST_ACCEPTANCE = 0.3  # chosen to decline under 2% of the good requests in the development sample
 # As fitted, the judge finds no tool for too many requests that need a look-up first, or that paraphrase one.
 NO_TOOL_HANDICAP = 1.5  # in log-odds; the most that missed no further `no_tool` request in that sample
-_RANK = 32  # of both stages together
 
 
 class Data(NamedTuple):
     writer: list[Row]
-    tasks: list[Row]  # which the writer plays, to be corrected
     replay: list[Row]
     judge: list[LabelledRequest]
     development: list[Row]
@@ -57,8 +53,7 @@ class Data(NamedTuple):
 def read_data(folder: Path) -> Data:
     sources = Sources(folder)
     development = development_sample(public_sets(folder)[0])
-    judge = judge_requests(sources, folder)
-    return Data(writer_rows(sources), unseen_tasks(), replay_rows(sources), judge, development)
+    return Data(writer_rows(sources), replay_rows(folder), judge_requests(sources, folder), development)
 
 
 def build(
@@ -69,13 +64,14 @@ def build(
     layers: tuple[int, ...] = RECORDED_LAYERS,
     **overrides: Any,
 ) -> dict[str, Any]:
-    """Returns the scores on the development sample. `overrides` replace keys of the writer's recipes."""
+    """Returns the scores on the development sample. `overrides` replace keys of the writer's recipe."""
     write_sets({f"{name}.jsonl": getattr(data, name) for name in ("writer", "replay", "development")}, runs)
-    first, draft = runs / "float16", runs / "corrected_float16"
-    record = _train_stage("writer", runs, base, first, overrides)
-    write_sets({"corrections.jsonl": correction_rows(data.tasks, first, runs / "episodes")}, runs)
-    second = _train_stage("corrections", runs, first, draft, overrides)
-    record["corrections"] = {key: second[key] for key in ("recipe", "data", "step")}
+    replay = str(runs / "replay.jsonl")
+    run = finetune(
+        runs / "writer.jsonl", runs / "writer", weights=base, recipe="writer", replay=replay, **overrides
+    )
+    record, draft = locate(run).record(), runs / "float16"
+    write_blend(draft, {run.folder: 1.0}, record["recipe"]["rank"])
     backend = LocalBackend(draft)
     judge = _fitted_judge(backend, data.judge, layers, runs / "turns")
     prompts = [row.conversation.before(-1) for row in read_examples(data.development)]
@@ -85,31 +81,16 @@ def build(
     verdicts = [
         (response, is_right(row, response)) for row, response in zip(data.development, responses, strict=True)
     ]
+    record["recipe"]["replay"] = Path(replay).name  # a local path means nothing on another machine
     calibration = fit_calibration(verdicts)
     scores = tally(data.development, verdicts) | {"confidence": confidence_scores(verdicts, calibration)}
-    record |= {"gives_reasons": True, "calibration": calibration, "development": scores}
+    record |= {"calibration": calibration, "development": scores}
     out.mkdir(parents=True, exist_ok=True)
     for file in model_files(draft):
         replace_file(out / file.name, file.read_bytes())
     judge.write(out)
     replace_file(out / RECORD, json.dumps(record, indent=1).encode())
     return record["development"]
-
-
-def _train_stage(
-    name: str, runs: Path, start: Weights, out: Path, overrides: dict[str, Any]
-) -> dict[str, Any]:
-    """Trains on the rows and the recipe of that name, writes the adapter to `out`, and returns its record."""
-    replay = runs / "replay.jsonl"
-    run = finetune(
-        runs / f"{name}.jsonl", runs / name, weights=start, recipe=name, replay=str(replay), **overrides
-    )
-    # Another processor would round the adapter differently, and the work that follows would not resume.
-    if not is_adapter(out):
-        write_blend(out, {run.folder: 1.0}, _RANK)
-    record = locate(run).record()
-    record["recipe"]["replay"] = replay.name  # a local path means nothing on another machine
-    return record
 
 
 def _fitted_judge(

@@ -12,10 +12,10 @@ from needle.agent.chat.conversation import Message
 from needle.agent.judging.declines import REASONS, Decline
 from needle.agent.schema.validation import argument_errors
 from needle.training.data import read_examples
-from needle.training.default_adapter import long_rows, replay_rows, writer_rows
+from needle.training.default_adapter import writer_rows
 from needle.training.default_adapter.public.declines import Context, Pair, negated
 from needle.training.default_adapter.public.labelled import TRAINING, Labelled, gist, tool_gist
-from needle.training.default_adapter.public.sources import FILES, Sources
+from needle.training.default_adapter.public.sources import Sources
 from needle.training.default_adapter.public.values import missing_value, out_of_range
 from needle.training.default_adapter.verified_rows import contrast_rows, one_tool_requests
 from needle.training.default_adapter.world_pairs import first_turn
@@ -24,7 +24,6 @@ from needle.training.synthesis.source import Skip
 from needle.training.tuning.judge_fitting import LabelledRequest, labelled_requests
 
 COMMAND_GROUPS, WORLDS, SINGLE_CALL_WORLDS, CORPUS_GROUPS, SEAL_REQUESTS = 40, 14, 16, 56, 84
-_LONG_REQUESTS = {"seal_tools": 32, "acebench": 36}
 _LONGEST_CATALOGUE = 2400  # characters of JSON
 _CORPUS_SHARES = {"single": 3, "parallel": 1, "chain": 1, "follow_up": 1, "no_tool": 2} | dict.fromkeys(
     REASONS[1:], 1
@@ -36,8 +35,7 @@ def judge_requests(sources: Sources, folder: Path) -> list[LabelledRequest]:
         *_commands(sources),
         *_worlds(),
         *_corpus(),
-        *_seal_tools(sources, folder),
-        *_long_requests(sources),
+        *_seal_tools(folder),
         *(
             request
             for item in sources.part("tooltalk", TRAINING)
@@ -130,28 +128,10 @@ def _corpus() -> Iterator[LabelledRequest]:
             yield from labelled_requests([row for row in shuffled if row.category == category][:most])
 
 
-def _seal_tools(sources: Sources, folder: Path) -> Iterator[LabelledRequest]:
+def _seal_tools(folder: Path) -> Iterator[LabelledRequest]:
     """Each request with a few tools, and the most similar request that those tools cannot serve."""
-    requests = list(one_tool_requests([folder / FILES["seal_tools"]]))
-    seen = {item.query for item in long_rows.long_requests(sources, "seal_tools")[: _trained("seal_tools")]}
-    unseen = [request for request in requests if request.query not in seen]
+    requests = list(one_tool_requests([folder / writer_rows.REPLAY_FILE]))
+    replayed = {row["messages"][0]["content"] for row in writer_rows.replay_rows(folder)}
+    unseen = [request for request in requests if request.query not in replayed]
     chosen = Random("seal").sample(unseen, min(SEAL_REQUESTS, len(unseen)))
     return labelled_requests(read_examples(contrast_rows(chosen, unseen)))
-
-
-def _long_requests(sources: Sources) -> Iterator[LabelledRequest]:
-    """Each catalogue also gets a long request that it cannot serve, so that length is no sign of a call."""
-    for name, count in _LONG_REQUESTS.items():
-        items, rng = long_rows.long_requests(sources, name)[_trained(name) :], Random(f"judged {name}")
-        for group in long_rows.on_shared_catalogues(item.conversation for item in items[:count]):
-            yield from (LabelledRequest(row.before(1), row.messages[1].calls) for row in group)
-            topics = frozenset().union(*map(tool_gist, group[0].tools))
-            others = (i for i in rng.sample(items, len(items)) if topics.isdisjoint(tool_gist(i.called_tool)))
-            if other := next(others, None):
-                unserved = replace(group[0], messages=other.conversation.messages[:1])
-                yield LabelledRequest(unserved, (), Decline("no_tool"))
-
-
-def _trained(name: str) -> int:
-    """How many of a source's long requests the writer has learned or replayed."""
-    return long_rows.TAKEN[name] + (replay_rows.SEAL_REQUESTS if name == "seal_tools" else 0)

@@ -1,25 +1,28 @@
-"""The rows that the writer learns, which hold only calls and answers."""
+"""The rows that the writer learns, which hold only calls and answers, and the rows of its KL penalty."""
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import islice
+from pathlib import Path
 from random import Random
 
 from needle.agent.chat.conversation import Conversation, Message
-from needle.training.data import Example
+from needle.training.data import Example, read_examples
 from needle.training.default_adapter.catalogue_rows import command_groups, corpus_catalogues
-from needle.training.default_adapter.long_rows import long_groups
-from needle.training.default_adapter.public.labelled import TRAINING, Labelled, gist
-from needle.training.default_adapter.public.sources import Sources
+from needle.training.default_adapter.public.labelled import DEVELOPMENT, TRAINING, Labelled, gist
+from needle.training.default_adapter.public.sources import FILES, Sources
 from needle.training.default_adapter.worlds.demonstrations import correction, demonstration
-from needle.training.default_adapter.worlds.tasks import generate, several_call_world, single_call_world
+from needle.training.default_adapter.worlds.tasks import generate, single_call_world
 from needle.training.synthesis.rows import Row, as_row
 
 GROUP = 8  # rows on one catalogue, which make one step
-WORLDS, SEVERAL_CALL_WORLDS, SINGLE_CALL_WORLDS, COMMAND_GROUPS, CORPUS_GROUPS = 48, 68, 20, 48, 48
+WORLDS, SINGLE_CALL_WORLDS, COMMAND_GROUPS, CORPUS_GROUPS, REPLAY_GROUPS = 132, 20, 40, 48, 64
+REPLAY_FILE = "seal_tools.jsonl"
 TASKS_IN_A_WORLD = 6
-_LONGEST_CATALOGUE = 2000  # characters of JSON; training time grows with the tokens
+# Training time grows with the tokens. Both limits are in characters of JSON.
+_LONGEST_CATALOGUE, _LONGEST_REPLAYED_TOOL = 2000, 400
 # The most rows of each category in a group from the corpus. Single calls fill the rest.
 _CORPUS_SHARES = {"parallel": 3, "chain": 2, "follow_up": 1, "recovery": 1}
 _SMALL_TALK = (
@@ -40,6 +43,7 @@ _SMALL_TALK = (
 
 def writer_rows(sources: Sources) -> list[Row]:
     groups = [
+        *_world_groups(),
         *([_first_turn(demonstration(t)) for t in single_call_world(n)] for n in range(SINGLE_CALL_WORLDS)),
         *(
             [as_row("command", "single", item.conversation) for item in group]
@@ -48,31 +52,26 @@ def writer_rows(sources: Sources) -> list[Row]:
         *(_corpus_group(rows) for rows in corpus_split()[0]),
     ]
     rng = Random("small talk")
-    for group, (said, reply) in zip(rng.sample(groups, len(_SMALL_TALK)), _SMALL_TALK, strict=True):
+    for group, (said, reply) in zip(rng.sample(groups[WORLDS:], len(_SMALL_TALK)), _SMALL_TALK, strict=True):
         messages = Conversation(messages=(Message("user", said), Message("assistant", reply))).to_row()
         system = [message for message in group[-1]["messages"] if message["role"] == "system"]
         group[-1] = group[-1] | {"category": "small_talk", "messages": system + messages["messages"]}
-    groups += [*_world_groups(), *map(_several_call_group, range(SEVERAL_CALL_WORLDS)), *long_groups(sources)]
     return [row | {"id": f"{n}-{place}"} for n, group in enumerate(groups) for place, row in enumerate(group)]
 
 
 def people_groups(sources: Sources) -> Iterator[list[Labelled]]:
-    """The writer takes the first groups, and the judge the next."""
-    return command_groups(people_commands(sources), sources.spare_tools(TRAINING), GROUP, Random("commands"))
-
-
-def people_commands(sources: Sources) -> list[Labelled]:
-    """The training commands of SLURP and SNIPS."""
-    held = sources.development_gists
+    """The training commands of SLURP and SNIPS. The writer takes the first groups, and the judge the next."""
+    held = {gist(item.query) for name in FILES for item in sources.part(name, DEVELOPMENT)}
     commands = {
         gist(item.query): item for name in ("slurp", "snips") for item in sources.part(name, TRAINING)
     }
     # Both sources have a tool of this name, with different parameters.
-    return [
+    usable = [
         item
         for key, item in commands.items()
         if key not in held and not ("service" in json.dumps(item.conversation.tools) and _plays_music(item))
     ]
+    return command_groups(usable, sources.spare_tools(TRAINING), GROUP, Random("commands"))
 
 
 def _plays_music(item: Labelled) -> bool:
@@ -109,22 +108,33 @@ def _world_groups() -> Iterator[list[Row]]:
     tasks = generate("training", WORLDS * TASKS_IN_A_WORLD)
     for start in range(0, len(tasks), TASKS_IN_A_WORLD):
         world = tasks[start : start + TASKS_IN_A_WORLD]
-        corrections = filter(
-            None, (correction(task, True) for task in Random(start).sample(world, len(world)))
-        )
+        corrections = filter(None, map(correction, Random(start).sample(world, len(world))))
         shortest = sorted(corrections, key=lambda row: len(json.dumps(row["messages"])))
-        yield [*(demonstration(task, True) for task in world), *shortest[1 : 1 + GROUP - TASKS_IN_A_WORLD]]
-
-
-def _several_call_group(number: int) -> list[Row]:
-    """A world's reference episodes, one of which has a mistake to correct."""
-    tasks = several_call_world(number)
-    rows = [demonstration(task, True) for task in tasks]
-    at = Random(number).randrange(len(tasks))
-    rows[at] = correction(tasks[at], True) or rows[at]
-    return rows
+        yield [*map(demonstration, world), *shortest[1 : 1 + GROUP - TASKS_IN_A_WORLD]]
 
 
 def _first_turn(row: Row) -> Row:
     roles = [message["role"] for message in row["messages"]]
     return row | {"messages": row["messages"][: roles.index("assistant") + 1]}
+
+
+def replay_rows(folder: Path) -> list[Row]:
+    """Seal-Tools' requests in groups of three, one of which needs several calls at once."""
+    by_calls: dict[bool, list[Conversation]] = {False: [], True: []}
+    for example in read_examples(folder / REPLAY_FILE):
+        row = example.conversation
+        names = [call.name for call in row.messages[1].calls]
+        tools = tuple(tool for tool in row.tools if tool["name"] in names)
+        if 0 < len(names) <= 3 and all(len(json.dumps(tool)) <= _LONGEST_REPLAYED_TOOL for tool in tools):
+            by_calls[len(names) > 1].append(replace(row, tools=tools))
+    rng, rows = Random("replay"), []
+    single, several = (rng.sample(each, len(each)) for each in by_calls.values())
+    for number in range(min(REPLAY_GROUPS, len(several), len(single) // 2)):
+        group = [several[number], *single[2 * number : 2 * number + 2]]
+        shared = list({tool["name"]: tool for row in group for tool in row.tools}.values())
+        rng.shuffle(shared)
+        rows += [
+            as_row(f"replay-{number}-{place}", "replay", replace(row, tools=tuple(shared)))
+            for place, row in enumerate(group)
+        ]
+    return rows

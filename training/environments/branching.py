@@ -64,7 +64,7 @@ def draw(known: Sequence[SampledTurn], rng: np.random.Generator) -> SampledTurn 
 
 
 def most_promising(
-    attempts: Sequence[Attempt], chat_format: ChatFormat, ignores_answers: bool
+    attempts: Sequence[Attempt], chat_format: ChatFormat, cuts_answers: bool
 ) -> tuple[Path, Branch] | None:
     """The turns to replay and the branch to take after them, or None if nothing is left to try.
 
@@ -78,7 +78,7 @@ def most_promising(
     for attempt in attempts:
         for index, turn in enumerate(attempt.turns):
             known = [other for other in turns if other.answers(turn.request)]
-            for position, new in _candidates(attempt, index, known, furthest, chat_format, ignores_answers):
+            for position, new in _candidates(attempt, index, known, furthest, chat_format, cuts_answers):
                 places, place = decisions[new.decision], (known[0], turn.tokens[:position])
                 places[place] = max(places.get(place, new), new, key=_promise)
     scored = []
@@ -105,7 +105,7 @@ def _candidates(
     known: Sequence[SampledTurn],
     furthest: int,
     chat_format: ChatFormat,
-    ignores_answers: bool,
+    cuts_answers: bool,
 ) -> Iterator[tuple[int, _Candidate]]:
     """The places at which a branch can leave the attempt's turn `index`, each with its position."""
     path, turn, earlier = attempt.turns[:index], attempt.turns[index], list(chain(*attempt.calls[:index]))
@@ -120,9 +120,6 @@ def _candidates(
         probability = max(turn.call_probability, LEAST_PROBABILITY)
         call_instead = Branch(turn, 0, single_token_mask(opening, len(turn.masks[0])), probability)
         yield 0, _Candidate((called, "call"), path, call_instead, probability, discount, 0)
-    has_reasons = (
-        opening in turn.tokens[1:] and turn.tokens[0] != opening
-    )  # they may settle the call's values
     reader = chat_format.read()
     decision: Hashable = None
     reached = 1.0
@@ -131,7 +128,7 @@ def _candidates(
         if place != decision:
             decision, reached = place, 1.0
         # If the reward cannot read an answer, one way to begin it is as good as another.
-        if reader.call_starts or not ignores_answers or first_tokens == {opening} or has_reasons:
+        if reader.call_starts or not cuts_answers or first_tokens == {opening}:
             branch = _untried(known, position)
             weight = reached * branch.probability if branch else 0.0
             # A second call cannot use the result of the first, and a refused value was likely made up.

@@ -37,8 +37,7 @@ class Player:
     options: TurnOptions
     max_steps: int
     tool_timeout: float
-    cuts_answers: bool  # whether the last answer ends after its first token, to save decoding it
-    ignores_answers: bool = False  # whether the reward cannot read that answer
+    cuts_answers: bool  # true if the reward cannot read the last answer, so that decoding it would be wasted
 
     def play(self, task: Task, sample: int, source: TurnSource) -> Turns[Episode]:
         episode = Episode(self.environment, task, sample)
@@ -106,7 +105,7 @@ def sample_group(player: Player, task: Task, samples: int, branches: int) -> Tur
     best = max(rollout.reward for rollout in group.samples)
     for number in range(1, branches + 1):
         plan = another_entry(sampler.attempts, player.format) if number % _OPEN_BRANCH_EVERY else None
-        if not (plan := plan or most_promising(sampler.attempts, player.format, player.ignores_answers)):
+        if not (plan := plan or most_promising(sampler.attempts, player.format, player.cuts_answers)):
             break
         rollout = yield from sampler.rollout(group.faults, *plan)
         # A branch that fails is dropped. The model would hardly have taken it, so it has nothing to unlearn.

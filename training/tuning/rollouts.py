@@ -50,9 +50,7 @@ class RolloutSchedule:
         self._order = BatchOrder([list(range(len(split.train)))], recipe)
         self.rows, self.steps = len(split.train), self._order.steps
         self._penalty = PenaltySchedule([], tokenizer, model.starting_states, recipe)
-        self._ignores_answers = not split.environment.reads_answers
-        # The first word of a model that gives reasons does not show whether a call will follow.
-        self._cuts_answers = self._ignores_answers and not (self.needs_answers or start.gives_reasons)
+        self._cuts_answers = not (self.needs_answers or split.environment.reads_answers)
         self._faulty_in_a_row = 0
 
     def learn_from(self, player: Player, tasks: Sequence[Task], step: int) -> Step:
@@ -106,7 +104,6 @@ class RolloutSchedule:
             settings.max_steps,
             settings.tool_timeout,
             self._cuts_answers,
-            self._ignores_answers,
         )
 
 

@@ -139,7 +139,6 @@ class Trainer:
             "scores": {"before": self._evaluations().get(0), "after": scores},
             "calibration": calibration,
             "least_support": start.record().get("least_support"),
-            "gives_reasons": start.record().get("gives_reasons", False),
         }
         self.model.method.write(self.folder.path, start, self.model.frozen, tuned)
         if judge:

@@ -17,9 +17,8 @@ from needle.training.tuning.judge_fitting import labelled_requests
 CHOOSY_LAMP = LAMP | {"parameters": LAMP["parameters"] | {"properties": {"on": {"enum": [True, False]}}}}
 
 
-def as_chat(row):
-    [example] = read_examples([row | {"tools": [CHOOSY_LAMP]}])
-    return example.conversation.to_row()
+def with_choices(rows):
+    return [row | {"tools": [CHOOSY_LAMP]} for row in rows]
 
 
 def rows(numbers):
@@ -27,22 +26,24 @@ def rows(numbers):
     negated = [
         row | {"query": row["query"] + " never", "answers": [], "category": "negated"} for row in calls
     ]
-    return [{"id": row["query"], "category": row["category"], **as_chat(row)} for row in calls + negated]
+    return [
+        {"id": row["query"], "category": row["category"], **example.conversation.to_row()}
+        for row in calls + negated
+        for example in read_examples(with_choices([row]))
+    ]
 
 
 def writer_rows():
     """The judge sees only turns with a call, and a tiny model may write none after an unseen word."""
     calls = lamp_rows(40)
     calls += [row | {"query": row["query"] + " never"} for row in calls[:4]]
-    return list(map(as_chat, calls))
+    return [example.conversation.to_row() for example in read_examples(with_choices(calls))]
 
 
 def test_one_command_gives_a_writer_and_a_judge_that_score_as_it_reports(tiny_weights, tmp_path, monkeypatch):
     writer = writer_rows()
-    # A tiny model cannot learn the worlds without forgetting the lamps.
-    monkeypatch.setattr("needle.training.default_adapter.build.correction_rows", lambda *_: writer[20:])
     judge = list(labelled_requests(read_examples(rows(range(40, 70)))))
-    data = Data(writer, [], writer[:3], judge, development_sample({"lamps": rows(range(70, 76))}))
+    data = Data(writer, writer[:3], judge, development_sample({"lamps": rows(range(70, 76))}))
     runs, out, options = tmp_path / "runs", tmp_path / "out", {"layers": (0, 1), "steps": 80, **QUICK}
     counts = build(data, runs, out, tiny_weights, **options)
 
@@ -57,7 +58,6 @@ def test_one_command_gives_a_writer_and_a_judge_that_score_as_it_reports(tiny_we
     assert {str(array.dtype) for array in adapter_tensors(out).values()} == {"float16"}
     record = (out / "needle.json").read_text()
     assert str(runs) not in record and json.loads(record)["calibration"].keys() == {"call", "respond"}
-    assert json.loads(record)["corrections"]["data"]["rows"] == len(writer[20:])
 
     monkeypatch.delattr(LocalBackend, "generate")  # a repeated command decodes nothing again
     assert build(data, runs, tmp_path / "again", tiny_weights, **options) == counts

@@ -11,10 +11,8 @@ import pytest
 from needle.agent.schema.validation import argument_errors
 from needle.training.data import read_examples
 from needle.training.default_adapter.data import build_sets, main
-from needle.training.default_adapter.long_rows import long_groups
 from needle.training.default_adapter.public.labelled import gist
-from needle.training.default_adapter.public.sources import FILES, Sources
-from needle.training.default_adapter.replay_rows import replay_rows
+from needle.training.default_adapter.public.sources import FILES
 
 THINGS = re.findall(r"\w+", "anvil barrel cactus drum easel flute globe harp igloo jacket kayak ladder")
 PLACES = ["london", "paris", "tokyo", "sydney", "miami"]
@@ -30,20 +28,9 @@ def row(query, tools, **arguments):
     return {"query": query, "tools": tools, "answers": [{"name": tools[0]["name"], "arguments": arguments}]}
 
 
-def long_row(name, written="Lima"):
-    """Its label gives the arguments in another order than its schema."""
-    tools = [tool(name, name.replace("_", " "), ["city"], city=TEXT, fast={"type": "boolean"})]
-    tools += [tool(f"{name}_{other}", "Look it up.") for other in ("history", "price")]
-    return row(f"I am in Lima. Please {name.replace('_', ' ')} quickly.", tools, fast=True, city=written)
-
-
-def chat(thing, note, preamble=""):
+def chat(thing, note):
     def calling(name, **arguments):
-        call = {
-            "role": "assistant",
-            "content": preamble,
-            "tool_calls": [{"name": name, "arguments": arguments}],
-        }
+        call = {"role": "assistant", "tool_calls": [{"name": name, "arguments": arguments}]}
         return [call, {"role": "tool", "content": f"n-{thing}"}]
 
     tools = [tool("GetReminders", "List reminders."), tool("AddReminder", "Add a reminder.", task=TEXT)]
@@ -80,12 +67,6 @@ def source_rows():
         rows["callnavi"] += [row(f"Cancel my {thing} with order ID X{number}.", cancel, orderId=f"X{number}")]
         rows["callnavi"] += [row(f"Drop my {thing}.", cancel, orderId="made-up")]
         rows["tooltalk"].append(chat(thing, "In other words"))
-        rows["apibank"].append(chat(f"spare {thing}", "note it", preamble="One moment."))
-        rows["acebench"] += [long_row(f"{verb}_{thing}") for verb in ("paint", "oil", "wrap")]
-        sand = [tool(f"sand_{thing}", "Sand it.", city=TEXT)]
-        rows["nestools"] += [row(f"Sand the {thing} in Lima.", sand, city="Lima")]
-        rows["nestools"] += [row(f"Buff the {thing}.", sand, city="made-up")]
-        rows["seal_tools"] += [long_row(f"ship_{thing}"), long_row(f"tag_{thing}", written="made-up")]
     return rows
 
 
@@ -122,7 +103,7 @@ def test_every_file_of_rows_is_readable_and_has_unique_ids(sets):
             assert len(list(read_examples(rows))) == len(rows)
 
 
-def test_training_shares_no_request_with_development_and_only_the_tools_of_conversations(sets):
+def test_training_shares_no_request_with_development_and_only_tooltalks_tools(sets):
     parts = people(sets, "development"), people(sets, "training")
     first, second = ({gist(query(row)) for row in rows} for rows in parts)
     assert first.isdisjoint(second)
@@ -150,38 +131,6 @@ def test_a_tooltalk_turn_that_rewords_the_request_is_only_context(sets):
     [example, *_] = read_examples(r for r in sets["development/tooltalk.jsonl"] if r["category"] == "call")
     turns = [message for message in example.conversation.messages if message.role == "assistant"]
     assert [message.is_target for message in turns] == [True, True, False, True]
-
-
-def test_nestools_is_never_trained_on_and_seal_tools_is_never_scored(sets):
-    assert "development/seal_tools.jsonl" not in sets and len(sets["development/nestools.jsonl"]) == len(
-        THINGS
-    )
-    assert not any(row["id"].startswith("nestools") for row in people(sets, "training"))
-
-
-def test_the_writers_long_requests_share_catalogues_and_give_arguments_in_the_schemas_order(folder, sets):
-    groups = list(long_groups(Sources(folder)))
-    shared = [group for group in groups if group[0]["category"] in ("seal_tools", "acebench")]
-    assert max(map(len, shared)) == 4
-    for group in shared:
-        for each in group:
-            [(name, arguments)] = calls(each)
-            assert each["tools"] == group[0]["tools"] and name in {tool["name"] for tool in each["tools"]}
-            assert list(arguments.items()) == [("city", "Lima"), ("fast", True)]
-    trained = [each for group in groups for each in group]
-    assert {"apibank", "acebench", "seal_tools"} <= {each["category"] for each in trained}
-    assert "One moment." not in json.dumps(trained)
-    assert {query(each) for each in trained}.isdisjoint(map(query, people(sets, "development")))
-
-
-def test_a_replayed_command_only_chooses_a_tool(folder):
-    rows = replay_rows(Sources(folder))
-    assert len({each["tools"][0]["name"] for each in rows}) > 1
-    for each in rows:
-        [(name, arguments)] = calls(each)
-        assert not arguments and name.removeprefix("rent_") in query(each)
-        assert name in {tool["name"] for tool in each["tools"]}
-        assert not any(tool["parameters"]["properties"] for tool in each["tools"])
 
 
 def test_each_decline_is_true_of_its_own_tools(sets):
@@ -222,7 +171,7 @@ def test_the_command_writes_the_same_bytes_in_any_process(folder, tmp_path, caps
     command = [sys.executable, "-m", "needle.training.default_adapter.data", folder, tmp_path / "there"]
     subprocess.run([*command, "--tasks", "24"], check=True, env=os.environ | {"PYTHONHASHSEED": "7"})
     files = sorted((tmp_path / "here").rglob("*.jsonl"))
-    assert len(files) == 18
+    assert len(files) == 15
     for file in files:
         assert file.read_bytes() == (tmp_path / "there" / file.relative_to(tmp_path / "here")).read_bytes()
 

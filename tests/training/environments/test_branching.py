@@ -68,13 +68,6 @@ def test_the_last_call_that_worked_is_varied_first(tiny_weights):
     assert (path, branch.turn, branch.position) == ([first], second, value)
 
 
-def test_the_words_before_a_call_are_varied_although_the_reward_ignores_answers(tiny_weights):
-    chat = load_chat_format(tiny_weights)
-    words = chat.tokenizer.encode("It is 7", continuation=True)
-    reasoned = turn([*words, chat.opening], [1] * (len(words) - 1) + [0.5, 1], call_probability=0)
-    assert most_promising([Attempt([reasoned], [[]])], chat, True)[1].position == len(words) - 1
-
-
 def test_a_refusal_branches_into_a_call_and_not_into_other_words(tiny_weights):
     chat = load_chat_format(tiny_weights)
     refusal = turn(chat.tokenizer.encode("No", continuation=True)[:1], [0.4], call_probability=1e-4)

@@ -2,7 +2,6 @@
 
 import json
 import math
-import shutil
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -22,7 +21,6 @@ from needle.cli import main
 from needle.model.generation import Token
 from needle.model.hub import locate
 from needle.model.request import Request, Sampling, only_token
-from needle.training.environments import group as sampling
 from needle.training.environments.environment import load_environment
 from needle.training.environments.group import Player, sample_group
 from needle.training.environments.tasks import read_tasks
@@ -71,24 +69,6 @@ def test_a_recipe_learns_the_task(train, recipe, environment):
     switch.reset()
     assert needle.Needle([switch.press], weights=run).run("go 77")["text"] == "Done"
     assert switch.get_reward() == 1
-
-
-def test_weights_that_give_reasons_keep_their_words_in_training_and_pass_that_on(
-    start, tmp_path, monkeypatch
-):
-    talker, sampled, sample_turn = shutil.copytree(start, tmp_path / "talker"), [], sampling.sample_turn
-    (talker / "needle.json").write_text(json.dumps(locate(start).record() | {"gives_reasons": True}))
-
-    def recorded(*arguments):
-        response, turn = yield from sample_turn(*arguments)
-        sampled.append(turn)
-        return response, turn
-
-    monkeypatch.setattr(sampling, "sample_turn", recorded)
-    options = OPTIONS | EPISODES | {"steps": 1, "held_out": 0, "recipe": "grpo", "environment": Switch}
-    run = needle.finetune(switch_tasks(2), tmp_path / "run", weights=talker, **options)
-    assert "Done" in {turn.response["text"] for turn in sampled} and not any(turn.is_cut for turn in sampled)
-    assert locate(run).record()["gives_reasons"]
 
 
 def test_without_exploration_the_groups_are_equal_and_the_run_says_so(train):

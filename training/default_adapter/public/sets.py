@@ -27,8 +27,6 @@ class Size(NamedTuple):
 _DEVELOPMENT_SIZE = Size(120, 20)
 _TRAINING_SIZES = {"slurp": Size(600, 100), "snips": Size(400, 70), "clinc": Size(200, 0)}
 _SMALL_TRAINING_SIZE = Size(150, 30)
-# The rules that make declines are unreliable on requests of several sentences.
-_LONG_SIZES = dict.fromkeys(("acebench", "apibank", "nestools", "seal_tools"), Size(120, 0))
 
 
 def public_sets(folder: Path) -> tuple[dict[str, list[Row]], list[Row]]:
@@ -42,14 +40,14 @@ def public_sets(folder: Path) -> tuple[dict[str, list[Row]], list[Row]]:
         tools = _tool_names(item for other in FILES if other != name for item in development[other])
         items = [item for item in sources.part(name, TRAINING) if gist(item.query) not in requests]
         context = Context(_varied(items), sources.spare_tools(TRAINING), TRAINING)
-        chosen = paired(context, (_TRAINING_SIZES | _LONG_SIZES).get(name, _SMALL_TRAINING_SIZE))
+        chosen = paired(context, _TRAINING_SIZES.get(name, _SMALL_TRAINING_SIZE))
         apart = [
             item
             for item in chosen
             if tools.isdisjoint(_tool_names([item])) and gist(item.query) not in requests
         ]
         training += as_rows(f"{name}-training", apart)
-    return {name: as_rows(name, items) for name, items in development.items() if items}, training
+    return {name: as_rows(name, items) for name, items in development.items()}, training
 
 
 def paired(context: Context, size: Size) -> list[Labelled]:
@@ -83,7 +81,7 @@ def as_rows(name: str, items: Iterable[Labelled]) -> list[Row]:
 def _development(sources: Sources, name: str) -> list[Labelled]:
     items, spare = sources.part(name, DEVELOPMENT), sources.spare_tools(DEVELOPMENT)
     if name != "home_commands":
-        return paired(Context(_varied(items), spare, DEVELOPMENT), _LONG_SIZES.get(name, _DEVELOPMENT_SIZE))
+        return paired(Context(_varied(items), spare, DEVELOPMENT), _DEVELOPMENT_SIZE)
     # Every command is kept as it was published, so that a score on them is a score on the whole source.
     pairs = paired(Context(_varied(items), (), DEVELOPMENT), _DEVELOPMENT_SIZE._replace(declines=12))
     return [*items, *(item for item in pairs if item.decline)]

@@ -1,10 +1,8 @@
 """Reads each public source into its two parts, and drops what cannot be labelled reliably."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from random import Random
 
@@ -16,7 +14,6 @@ from needle.training.default_adapter.public import spoken
 from needle.training.default_adapter.public.declines import PLAIN_REFUSALS
 from needle.training.default_adapter.public.labelled import (
     DEVELOPMENT,
-    TRAINING,
     Decline,
     Labelled,
     alike_in,
@@ -37,17 +34,10 @@ FILES = {
     "toolalpaca": "toolalpaca.jsonl",
     "callnavi": "callnavi.jsonl",
     "tooltalk": "tooltalk_multiturn.jsonl",
-    "acebench": "acebench.jsonl",
-    "apibank": "apibank_multiturn.jsonl",
-    "nestools": "nestools.jsonl",
-    "seal_tools": "seal_tools.jsonl",
 }
 
 _TOOL_SHARE = 0.45  # of tools that go to development
 _SMALL_SOURCE_SHARE = 0.7  # of ToolAlpaca's APIs and ToolTalk's conversations
-_LONG_SOURCE_SHARE = 0.3  # of ACEBench's requests and API-Bank's conversations
-_MOST_CALLS = 3  # in one turn; more seldom fit in the default of 256 new tokens
-_LONGEST_TOOLS = 2400  # characters of JSON; longer catalogues would take most of the time
 _HOME_GROUPS = (
     "start_timer add_time resume_timer",
     "cancel_timer cancel_all_timers pause_timer",
@@ -83,10 +73,6 @@ class Sources:
 
     def part(self, source: str, part: str) -> list[Labelled]:
         return list(getattr(self, f"_{source}")(self._rows[source], part))
-
-    @cached_property
-    def development_gists(self) -> set[frozenset[str]]:
-        return {gist(item.query) for name in FILES for item in self.part(name, DEVELOPMENT)}
 
     def spare_tools(self, part: str) -> list[Schema]:
         """Tools on many subjects that no request needs. They serve as distractors."""
@@ -163,67 +149,17 @@ class Sources:
 
     def _tooltalk(self, rows: Sequence[Conversation], part: str) -> Iterator[Labelled]:
         """Its conversations chain through all of its tools, so the two parts share them."""
-        for row in _determined_conversations(rows, part, _SMALL_SOURCE_SHARE):
-            names = [call.name for message in row.messages for call in message.calls]
-            yield Labelled(row, frozenset().union(*(alike_in(_TOOLTALK_GROUPS, name) for name in names)))
-
-    def _apibank(self, rows: Sequence[Conversation], part: str) -> Iterator[Labelled]:
-        """The two parts share its tools. Words beside a call, such as "One moment, please", are dropped."""
-        for row in _determined_conversations(rows, part, _LONG_SOURCE_SHARE):
-            messages = tuple(replace(each, content="") if each.calls else each for each in row.messages)
-            yield _among_alike_tools(replace(row, messages=messages))
-
-    def _acebench(self, rows: Sequence[Conversation], part: str) -> Iterator[Labelled]:
-        """Its tools are long, so a request keeps at most one that it does not call."""
         for row in rows:
-            names = sorted({call.name for call in row.messages[1].calls})
-            if 0 < len(row.messages[1].calls) <= _MOST_CALLS and part == part_of(names, _LONG_SOURCE_SHARE):
-                names += [tool["name"] for tool in row.tools if tool["name"] not in names][:1]
-                item = _among_alike_tools(row).with_tools(t for t in row.tools if t["name"] in names)
-                if len(json.dumps(item.conversation.tools)) < _LONGEST_TOOLS:
-                    yield item
-                elif part == TRAINING:
-                    yield _with_called_tools(item)
-
-    def _nestools(self, rows: Sequence[Conversation], part: str) -> Iterator[Labelled]:
-        """It is never trained on, so that one source of long requests stays wholly unseen."""
-        for row in rows if part == DEVELOPMENT else ():
-            if all(is_stated(call.arguments, row.messages[0].content) for call in row.messages[1].calls):
-                yield _among_alike_tools(row)
-
-    def _seal_tools(self, rows: Sequence[Conversation], part: str) -> Iterator[Labelled]:
-        """It is only trained on. A request is kept if it states its values, and has an optional parameter."""
-        for row in rows if part == TRAINING else ():
-            item, calls = _with_called_tools(_among_alike_tools(row)), row.messages[1].calls
-            values = [v for call in calls for v in call.arguments.values() if not isinstance(v, bool)]
-            schemas = [tool["parameters"] for tool in item.conversation.tools]
-            has_optional = any(len(each["properties"]) > len(each.get("required", ())) for each in schemas)
-            if has_optional and len(calls) <= _MOST_CALLS and is_stated(values, item.query):
-                yield item
-
-
-def _among_alike_tools(row: Conversation) -> Labelled:
-    return Labelled(row, frozenset(tool["name"] for tool in row.tools))
-
-
-def _with_called_tools(item: Labelled) -> Labelled:
-    names = {call.name for call in item.conversation.messages[1].calls}
-    return item.with_tools(tool for tool in item.conversation.tools if tool["name"] in names)
-
-
-def _determined_conversations(
-    rows: Sequence[Conversation], part: str, development_share: float
-) -> Iterator[Conversation]:
-    """The part's conversations, in which only the turns that have one right form are targets."""
-    for row in rows:
-        messages = [
-            replace(message, context_only=message.role == "assistant" and not _is_determined(row, at))
-            for at, message in enumerate(row.messages)
-        ]
-        targets = [at for at, message in enumerate(messages) if message.is_target]
-        has_call = any(messages[at].calls for at in targets)
-        if has_call and part == part_of(sorted(gist(messages[0].content)), development_share):
-            yield replace(row, messages=tuple(messages[: targets[-1] + 1]))
+            messages = [
+                replace(message, context_only=message.role == "assistant" and not _is_determined(row, at))
+                for at, message in enumerate(row.messages)
+            ]
+            targets = [at for at, message in enumerate(messages) if message.is_target]
+            has_call = any(messages[at].calls for at in targets)
+            if has_call and part == part_of(sorted(gist(messages[0].content)), _SMALL_SOURCE_SHARE):
+                names = [call.name for message in messages for call in message.calls]
+                alike = frozenset().union(*(alike_in(_TOOLTALK_GROUPS, name) for name in names))
+                yield Labelled(replace(row, messages=tuple(messages[: targets[-1] + 1])), alike)
 
 
 def _is_determined(row: Conversation, at: int) -> bool:

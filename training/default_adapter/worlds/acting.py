@@ -1,7 +1,7 @@
 """Tasks that act on records: with a key that is given, one that must be looked up, or one of several."""
 
 from needle.training.default_adapter.worlds.goal import Goal
-from needle.training.default_adapter.worlds.scene import Posed, Scene, Target, change, reasoned
+from needle.training.default_adapter.worlds.scene import Posed, Scene, Target, change
 from needle.training.default_adapter.worlds.simulation import Record
 from needle.training.default_adapter.worlds.wording import kept, sentence
 from needle.training.synthesis.english import listed
@@ -72,7 +72,7 @@ def _on(scene: Scene, targets: list[Target], words: str = "") -> Posed:
     turns = [
         [step for turn in same for step in turn] for same in zip(*(t.turns for t in targets), strict=True)
     ]
-    changes = [change(reasoned(step, t.reason), t.needs) for step, t in zip(steps, targets, strict=True)]
+    changes = [change(step, target.needs) for step, target in zip(steps, targets, strict=True)]
     return scene.wording.command(request), Goal([*turns, changes], sentence(f"I {done}"))
 
 
@@ -123,8 +123,7 @@ def _only_of_its_kind(scene: Scene) -> Posed:
         other["kind"] = record["kind"] if other is record else scene.rng.choice(others)
     patterns = ("(the|our) {kind} {noun}", "the {noun} whose {field} is {kind}")
     words = scene.wording.say(patterns, kind=kept(record["kind"]), noun=domain.noun, field=domain.kind)
-    reason = f"the {domain.kind} is {record['kind']} for {record['name']}"
-    return _on(scene, [_from_list(scene, record, reason)], words)
+    return _on(scene, [_from_list(scene, record)], words)
 
 
 def extreme(scene: Scene) -> tuple[Record, str]:
@@ -133,16 +132,11 @@ def extreme(scene: Scene) -> tuple[Record, str]:
     return choose(scene.items, key=lambda record: record["number"]), scene.wording.say(_EXTREMES[choose])
 
 
-def ranking(scene: Scene, record: Record, most: str) -> str:
-    numbers = listed([str(other["number"]) for other in scene.items], "and")
-    return f"the values are {numbers}, and the {most} is {record['number']}"
-
-
 def _extreme(scene: Scene) -> Posed:
     (record, most), domain = extreme(scene), scene.domain
     patterns = ("the {noun} with the {most} {number}", "whichever {noun} has the {most} {number}")
     words = scene.wording.say(patterns, noun=domain.noun, most=most, number=domain.number.name)
-    return _on(scene, [_from_list(scene, record, ranking(scene, record, most))], words)
+    return _on(scene, [_from_list(scene, record)], words)
 
 
 def _all_flagged(scene: Scene) -> Posed:
@@ -153,9 +147,7 @@ def _all_flagged(scene: Scene) -> Posed:
     patterns = ("(every|each|any) {noun} that is {flag}", "all (the |){plural} that are {flag}")
     flag = domain.flag if is_set else f"not {domain.flag}"
     words = scene.wording.say(patterns, noun=domain.noun, plural=domain.plural, flag=flag)
-    states = [f"{kept(r['name'])} is {'' if r['flag'] else 'not '}{domain.flag}" for r in scene.items]
-    reason = listed(states, "and")
-    return _on(scene, [_from_list(scene, r, reason) for r in scene.items if r in chosen], words)
+    return _on(scene, [_from_list(scene, record) for record in scene.items if record in chosen], words)
 
 
 def _owned(scene: Scene) -> Posed:
@@ -173,5 +165,5 @@ def _owned(scene: Scene) -> Posed:
     return _on(scene, [Target(record, words, kept(record["name"]), record["id"], turns)])
 
 
-def _from_list(scene: Scene, record: Record, reason: str) -> Target:
-    return Target(record, "", kept(record["name"]), record["id"], ([scene.tools.list_all()],), reason)
+def _from_list(scene: Scene, record: Record) -> Target:
+    return Target(record, "", kept(record["name"]), record["id"], ([scene.tools.list_all()],))

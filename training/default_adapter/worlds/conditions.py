@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from needle.training.default_adapter.worlds.domains import Quantity
 from needle.training.default_adapter.worlds.goal import Goal, Step
-from needle.training.default_adapter.worlds.scene import Posed, Scene, Target, change, reasoned
+from needle.training.default_adapter.worlds.scene import Posed, Scene, Target, change
 from needle.training.default_adapter.worlds.wording import kept, sentence
 
 _COMPARISONS = (
@@ -80,10 +80,8 @@ def condition(scene: Scene, is_met: bool) -> Posed:
     )
     goal = Goal(list(check.turns), "", needs=check.needs, derived=[check.difference])
     if is_met in steps:
-        taken = action if is_met else other
-        reason = f"{check.finding}, so I will {taken.phrases[0].format(scene.pronoun)}"
-        goal.plan.append([change(reasoned(steps[is_met], reason), check.needs)])
-        outcome = taken.past.format(scene.pronoun)
+        goal.plan.append([change(steps[is_met], check.needs)])
+        outcome = (action if is_met else other).past.format(scene.pronoun)
     else:
         outcome, goal.never_claims = (
             f"did not {action.phrases[0].format(scene.pronoun)}",

@@ -1,10 +1,5 @@
-"""The reference policy's episodes as ordinary rows, with or without a mistake for it to correct.
+"""The reference policy's episodes as ordinary rows, with or without a mistake for it to correct."""
 
-With `gives_reasons`, a turn first says what the results show. Otherwise a model must choose between a call
-and an answer at its first token, before it has compared any number or found any id.
-"""
-
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -12,46 +7,30 @@ from random import Random
 from typing import Any
 
 from needle.agent.chat.conversation import Call, Conversation, Message
-from needle.agent.planning import is_mentioned
 from needle.agent.results import result_text
-from needle.training.default_adapter.worlds.goal import Goal, Step
+from needle.training.default_adapter.worlds.goal import Goal
 from needle.training.default_adapter.worlds.simulation import Simulation, ToolFailure
-from needle.training.default_adapter.worlds.wording import kept, sentence
 from needle.training.synthesis.rows import Row, as_row
 
 _MOST_TRIES = 5
-_MOST_OWN_TURNS = 3  # a model that is lost often repeats itself
 
 
-def demonstration(task: Row, gives_reasons: bool = False) -> Row:
-    return _row(task, task["id"], _played(task, gives_reasons))
+def demonstration(task: Row) -> Row:
+    return _row(task, task["id"], _played(task))
 
 
-def correction(task: Row, gives_reasons: bool = False) -> Row | None:
+def correction(task: Row) -> Row | None:
     """The episode with one harmless mistake. Only the turns after it are learned.
 
     It is None if the tools leave no room for such a mistake.
     """
-    rng, clean = Random(task["id"]), _played(task, gives_reasons)
+    rng, clean = Random(task["id"]), _played(task)
     turns = [message for message in clean if message.role == "assistant"]
     for _ in range(_MOST_TRIES):
         at = rng.choice([0, *range(len(turns))])
         if mistake := _mistake(rng, task, turns, at):
             with suppress(_Unusable):
-                return _row(task, f"{task['id']}/corrected", _played(task, gives_reasons, at, mistake))
-    return None
-
-
-def continuation(task: Row, turns: Sequence[Message]) -> Row | None:
-    """A model's own first turns, as far as they did no harm, and then the reference policy's, with reasons.
-
-    Only the latter are learned. It is None if the model's harmless turns are the reference policy's.
-    """
-    reference = [message.calls for message in _played(task, True) if message.role == "assistant"]
-    for length in range(min(len(turns), _MOST_OWN_TURNS), 0, -1):
-        if [turn.calls for turn in turns[:length]] != reference[:length]:
-            with suppress(_Unusable):
-                return _row(task, f"{task['id']}/continued", _played(task, True, own=turns[:length]))
+                return _row(task, f"{task['id']}/corrected", _played(task, at, mistake))
     return None
 
 
@@ -59,50 +38,24 @@ class _Unusable(Exception):
     """The mistake was the right call after all, or it did harm that cannot be undone."""
 
 
-def _played(
-    task: Row,
-    gives_reasons: bool,
-    mistake_at: int = -1,
-    mistake: Call | None = None,
-    own: Sequence[Message] = (),
-) -> list[Message]:
-    """The episode begins with a model's `own` turns, or has `mistake` in place of one turn."""
+def _played(task: Row, mistake_at: int = -1, mistake: Call | None = None) -> list[Message]:
     goal, simulation = Goal(**task["goal"]), Simulation(task["world"])
     messages = [Message("user", task["query"])]
-    for message in own:
-        simulation.start_turn()
-        messages.append(replace(message, context_only=True))
-        messages += [Message("tool", result_text(_result(simulation, call))) for call in message.calls]
-    said: set[str] = set()
     for number in count():
         simulation.start_turn()
         turn = goal.next_turn(simulation)
-        reasons = _reasons(task["query"], goal.next_steps(simulation), simulation) if gives_reasons else ()
         if mistake and number == mistake_at:
             if not isinstance(turn, str) and mistake.to_dict() in turn:
                 raise _Unusable
-            turn, reasons = [mistake.to_dict()], ()
+            turn = [mistake.to_dict()]
         if isinstance(turn, str):
             break
         calls = tuple(Call(**call) for call in turn)
-        unsaid = [reason for reason in dict.fromkeys(reasons) if reason not in said]
-        said.update(unsaid)
-        messages.append(Message("assistant", " ".join(unsaid), calls, context_only=number <= mistake_at))
+        messages.append(Message("assistant", calls=calls, context_only=number <= mistake_at))
         messages += [Message("tool", result_text(_result(simulation, call))) for call in calls]
     if goal.action_problem(simulation):
         raise _Unusable
-    return [*messages, Message("assistant", " ".join([*(goal.reasons if gives_reasons else ()), str(turn)]))]
-
-
-def _reasons(query: str, steps: list[Step], simulation: Simulation) -> Iterator[str]:
-    """The steps' own reasons, and then the ids that they take from results."""
-    for step in steps:
-        yield from step.get("reasons", ())
-    for step in steps:
-        for parameter, table in simulation.behaviours[step["name"]].get("references", {}).items():
-            key = step["arguments"][parameter]
-            if (name := simulation.seen_name(table, key)) not in (None, key) and not is_mentioned(key, query):
-                yield sentence(f"{kept(name)} has the id {key}")
+    return [*messages, Message("assistant", str(turn))]
 
 
 def _result(simulation: Simulation, call: Call) -> Any:

@@ -133,9 +133,9 @@ def _absent(scene: Scene) -> Posed:
     )
     step = scene.tools.act(action, target.key)
     plan = list(target.turns) or [[step | {"until": [field_fact("items", record, "id")]}]]
-    goal = _gave_up(plan, action, target, f"there is no such {scene.domain.noun}")
-    goal.reasons = [sentence(f"{target.title} is not in the results")] if target.turns else []
-    return _request(scene, action, target), goal
+    return _request(scene, action, target), _gave_up(
+        plan, action, target, f"there is no such {scene.domain.noun}"
+    )
 
 
 def _only_asking(scene: Scene) -> Posed:

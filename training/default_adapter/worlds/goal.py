@@ -11,7 +11,6 @@ from needle.training.synthesis.mentions import NUMBER_WORDS, mentions
 
 # {"name", "arguments", "until"}: the reference policy makes this call until any fact in "until" is known.
 # A change that the task wants also has "needs", the facts that must be known before it is made.
-# A step may have "reasons", sentences that lead from the earlier results to its call.
 Step = dict[str, Any]
 
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
@@ -34,20 +33,17 @@ class Goal:
     verdict: str | None = None  # "yes" or "no"
     admits_failure: bool = False
     never_claims: str | None = None  # the past tense of an action that must not be reported as done
-    reasons: list[str] = field(default_factory=list)  # sentences that lead from the results to the answer
 
     @property
     def changes(self) -> dict[str, list[str]]:
         return {step["until"][0]: step["needs"] for steps in self.plan for step in steps if "needs" in step}
 
-    def next_steps(self, simulation: Simulation) -> list[Step]:
-        turns = ([s for s in steps if simulation.facts.isdisjoint(s["until"])] for steps in self.plan)
-        return next(filter(None, turns), [])
-
     def next_turn(self, simulation: Simulation) -> list[dict[str, Any]] | str:
         """The reference policy: the first calls that are still needed, or else the answer."""
-        if calls := [{"name": s["name"], "arguments": s["arguments"]} for s in self.next_steps(simulation)]:
-            return [call for at, call in enumerate(calls) if call not in calls[:at]]
+        for steps in self.plan:
+            if needed := [step for step in steps if simulation.facts.isdisjoint(step["until"])]:
+                calls = [{"name": step["name"], "arguments": step["arguments"]} for step in needed]
+                return [call for at, call in enumerate(calls) if call not in calls[:at]]
         if unwanted := self._unwanted(simulation):
             return f"{self.answer} I also made a call that you did not ask for: {', '.join(unwanted)}."
         return self.answer

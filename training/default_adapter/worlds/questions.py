@@ -1,6 +1,6 @@
 """Tasks whose answer must state a value that the results give."""
 
-from needle.training.default_adapter.worlds.acting import extreme, ranking
+from needle.training.default_adapter.worlds.acting import extreme
 from needle.training.default_adapter.worlds.goal import Goal
 from needle.training.default_adapter.worlds.scene import Posed, Scene, Target
 from needle.training.default_adapter.worlds.wording import sentence
@@ -90,7 +90,6 @@ def _extreme(scene: Scene) -> Posed:
         _WHICH, noun=domain.noun, plural=domain.plural, most=most, number=number.name
     )
     goal = Goal([[step]], answer, needs=step["until"], states=[record["name"]], rivals=rivals)
-    goal.reasons = [sentence(ranking(scene, record, most))]
     return scene.wording.question(question), goal
 
 

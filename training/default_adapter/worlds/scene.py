@@ -8,7 +8,7 @@ from needle.training.default_adapter.worlds.goal import Goal, Step
 from needle.training.default_adapter.worlds.simulation import Record, field_fact
 from needle.training.default_adapter.worlds.style import Style
 from needle.training.default_adapter.worlds.toolbox import Toolbox
-from needle.training.default_adapter.worlds.wording import Wording, kept, sentence
+from needle.training.default_adapter.worlds.wording import Wording, kept
 
 Posed = tuple[str, Goal]  # a query, and what it asks for
 
@@ -53,7 +53,6 @@ class Target(NamedTuple):
     title: str  # in the answer
     key: Any  # in a call
     turns: tuple[list[Step], ...] = ()  # that find the key, if the request does not give it
-    reason: str = ""  # what singles the record out, if its name does not
 
     @property
     def needs(self) -> list[str]:
@@ -134,11 +133,7 @@ class Scene:
         """The turns that reveal one of the target's fields, and the facts that they give."""
         turns = list(target.turns)
         if not (turns and field in self.listed):
-            step = self.tools.get(target.record, target.key, field)
-            if turns and field != "flag":
-                label = self.domain.kind if field == "kind" else self.domain.number.name
-                step = reasoned(step, f"the {label} of {target.title} is not shown")
-            turns.append([step])
+            turns.append([self.tools.get(target.record, target.key, field)])
         return turns, [field_fact("items", target.record, field)]
 
     def choose(self, actions: list[Action]) -> Action:
@@ -182,7 +177,3 @@ class Scene:
 def change(step: Step, needs: list[str]) -> Step:
     """Marks a step as a change that the task wants, and that may be made only once `needs` are known."""
     return step | {"needs": needs}
-
-
-def reasoned(step: Step, reason: str) -> Step:
-    return step | {"reasons": [sentence(reason)]} if reason else step

@@ -77,11 +77,6 @@ class Simulation:
         self.results.append(result)
         return result
 
-    def seen_name(self, table: str, key: Any) -> str | None:
-        """The name of the record with this id, if a result has shown it."""
-        records = (record for record in self._tables[table]["records"] if record["id"] == key)
-        return next((r["name"] for r in records if field_fact(table, r, "name") in self.facts), None)
-
     def _execute(self, name: str, arguments: dict[str, Any]) -> Any:
         behaviour, fact = self.behaviours[name], call_fact(self.behaviours, name, arguments)
         for failure in self._failures:

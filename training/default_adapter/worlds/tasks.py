@@ -33,12 +33,6 @@ CATEGORIES: dict[str, Callable[[Scene], Posed]] = {
 _OPPOSITES = {"condition_met": "condition_unmet", "condition_unmet": "condition_met"}
 _CATEGORIES_IN_A_WORLD = 3
 _SINGLE_CALL = ("optional_arguments", "optional_arguments", "copy_text", "no_arguments")
-# The categories that need a result to be read, each as often as the writer tends to fail it.
-_SEVERAL_CALLS = (
-    *["condition_met", "pick_id", "recover"] * 3,
-    *["look_up", "yes_no", "stop"] * 2,
-    *["condition_unmet", "value", "given_id", "copy_text"],
-)
 _MOST_TOOLS = 7
 _MOST_TRIES = 200
 _SYSTEMS = (
@@ -55,20 +49,10 @@ def generate(split: str, size: int) -> list[Row]:
 
 def single_call_world(number: int) -> list[Row]:
     """Eight training tasks on one catalogue, nearly all of which are about the arguments of one call."""
-    return _training_world(Random(f"single_call/{number}"), number, list(_SINGLE_CALL), "single")
-
-
-def several_call_world(number: int) -> list[Row]:
-    """Eight training tasks on one catalogue, most of which act on what a result shows."""
-    rng = Random(f"several_calls/{number}")
-    return _training_world(rng, number, rng.sample(_SEVERAL_CALLS, len(_SINGLE_CALL)), "several")
-
-
-def _training_world(rng: Random, number: int, categories: list[str], name: str) -> list[Row]:
-    choices = domains("training")
-    while not (rows := _world(rng, choices[number % len(choices)], categories, is_training=True)):
+    choices, rng = domains("training"), Random(f"single_call/{number}")
+    while not (rows := _world(rng, choices[number % len(choices)], list(_SINGLE_CALL), is_training=True)):
         pass
-    return [{"id": f"{name}-{number}-{place}"} | row for place, row in enumerate(rows)]
+    return [{"id": f"single-{number}-{place}"} | row for place, row in enumerate(rows)]
 
 
 def _worlds(split: str) -> Iterator[list[Row]]:

@@ -15,7 +15,7 @@ from needle.training.default_adapter.worlds import World
 from needle.training.default_adapter.worlds.demonstrations import correction, demonstration
 from needle.training.default_adapter.worlds.domains import SPLITS, domains
 from needle.training.default_adapter.worlds.simulation import Simulation, ToolFailure
-from needle.training.default_adapter.worlds.tasks import CATEGORIES, generate, several_call_world
+from needle.training.default_adapter.worlds.tasks import CATEGORIES, generate
 from needle.training.environments.environment import load_environment
 from needle.training.environments.episode import Episode
 from needle.training.environments.tasks import read_tasks
@@ -220,11 +220,10 @@ def test_a_row_from_elsewhere_is_refused():
         World().reset(query="Hello")
 
 
-@pytest.mark.parametrize("gives_reasons", [False, True])
-def test_demonstrations_are_rows_that_earn_full_reward_and_learn_only_after_the_mistake(gives_reasons):
+def test_demonstrations_are_rows_that_earn_full_reward_and_learn_only_after_the_mistake():
     corrected = 0
     for task in TASKS[::5]:
-        for row in filter(None, (demonstration(task, gives_reasons), correction(task, gives_reasons))):
+        for row in filter(None, (demonstration(task), correction(task))):
             [example] = read_examples([row])
             messages = example.conversation.messages
             assert Attempt(task).world.get_reward(messages[-1].content, row["messages"]) == 1
@@ -232,30 +231,6 @@ def test_demonstrations_are_rows_that_earn_full_reward_and_learn_only_after_the_
             assert learned == sorted(learned) and learned[0] != row["id"].endswith("/corrected")
             corrected += not learned[0]
     assert corrected > 150
-
-
-def test_a_reason_states_only_what_a_result_has_shown_and_its_calls_use_the_ids():
-    stated = 0
-    for task in (task for number in range(40) for task in several_call_world(number)):
-        [example] = read_examples([correction(task, True) or demonstration(task, True)])
-        shown = task["query"]
-        for message in example.conversation.messages:
-            if message.role == "tool":
-                shown += message.content
-            elif message.calls:
-                assert all(number in shown for number in re.findall(r"\d+", message.content))
-                used = {str(value) for call in message.calls for value in call.arguments.values()}
-                ids = re.findall(r"has the id (\S+)\.", message.content)
-                assert used.issuperset(ids)
-                stated += len(ids)
-    assert stated > 100
-
-
-def test_a_condition_is_settled_in_the_same_words_whether_a_call_or_the_answer_follows():
-    for task in of("condition_met", "condition_unmet"):
-        finding, _ = task["goal"]["answer"].split(", so I ")
-        turns = [m for m in demonstration(task, True)["messages"] if m["content"].startswith(finding)]
-        assert ["tool_calls" in turn for turn in turns] == [True] * len(changes(task)) + [False]
 
 
 def test_the_splits_share_no_domain_and_cover_the_categories_evenly():
