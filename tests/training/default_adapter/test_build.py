@@ -17,8 +17,9 @@ from needle.training.tuning.judge_fitting import labelled_requests
 CHOOSY_LAMP = LAMP | {"parameters": LAMP["parameters"] | {"properties": {"on": {"enum": [True, False]}}}}
 
 
-def with_choices(rows):
-    return [row | {"tools": [CHOOSY_LAMP]} for row in rows]
+def as_chat(row):
+    [example] = read_examples([row | {"tools": [CHOOSY_LAMP]}])
+    return example.conversation.to_row()
 
 
 def rows(numbers):
@@ -26,18 +27,14 @@ def rows(numbers):
     negated = [
         row | {"query": row["query"] + " never", "answers": [], "category": "negated"} for row in calls
     ]
-    return [
-        {"id": row["query"], "category": row["category"], **example.conversation.to_row()}
-        for row in calls + negated
-        for example in read_examples(with_choices([row]))
-    ]
+    return [{"id": row["query"], "category": row["category"], **as_chat(row)} for row in calls + negated]
 
 
 def writer_rows():
     """The judge sees only turns with a call, and a tiny model may write none after an unseen word."""
     calls = lamp_rows(40)
     calls += [row | {"query": row["query"] + " never"} for row in calls[:4]]
-    return [example.conversation.to_row() for example in read_examples(with_choices(calls))]
+    return list(map(as_chat, calls))
 
 
 def test_one_command_gives_a_writer_and_a_judge_that_score_as_it_reports(tiny_weights, tmp_path, monkeypatch):
