@@ -64,7 +64,7 @@ def _serve(args: argparse.Namespace) -> int:
             warnings.warn("other machines can reach this server, and it has no --api-key", stacklevel=1)
         tools = stack.enter_context(load_catalogue(args.tools)) if args.tools else None
 
-        from needle.serve.app import create_app
+        from needle.serve.app import create_app, playground_url
         from needle.serve.models import load_backends, load_retrieval
 
         options = {name: getattr(args, name) for name in ("constrained", "quantize", "max_context")}
@@ -79,10 +79,11 @@ def _serve(args: argparse.Namespace) -> int:
             tool_timeout=args.tool_timeout,
         )
         url = url_of(listener)
+        page = playground_url(app, url)
         # uvicorn raises the signal again after it has shut down. Both kinds are the normal way to stop.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
-            print(f"Serving {', '.join(weights)} at {url}/v1, and the playground at {url}/", flush=True)
+            print(f"Serving {', '.join(weights)} at {url}/v1, and the playground at {page}", flush=True)
             Server(app).run([listener])
     return 0
 

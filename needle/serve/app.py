@@ -1,6 +1,7 @@
 """The ASGI app: its routes, its guards and its errors. It reaches models only through the `Backend` seam."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
@@ -35,11 +36,15 @@ def create_app(
     max_requests: int = MAX_REQUESTS,
     tools: Catalogue | None = None,
     tool_timeout: float | None = None,
+    token: str | None = None,
 ) -> Starlette:
     """Serves each backend under its name.
 
-    Without a `selector`, a request's tools are all shown. Only the playground can reach `tools`.
+    Without a `selector`, a request's tools are all shown. Only the playground can reach `tools`. Running
+    one needs `api_key` or, if there is none, `token`, which is random unless it is given.
     """
+    needs_token = api_key is None and tools is not None and tools.functions
+    token = (token or secrets.token_urlsafe(24)) if needs_token else None
     schedulers = {name: Scheduler(backend) for name, backend in backends.items()}
     created = int(time.time())
     models = {
@@ -62,12 +67,17 @@ def create_app(
             Route("/v1/chat/completions", completions, methods=["POST"]),
             *playground_api.routes(tools, tool_timeout),
         ],
-        middleware=[Middleware(Guards, api_key=api_key, allowed_hosts=allowed_hosts)],
+        middleware=[Middleware(Guards, api_key=api_key, token=token, allowed_hosts=allowed_hosts)],
         exception_handlers=dict.fromkeys((ApiError, HTTPException, Exception), _error_response),
         lifespan=_lifespan,
     )
     app.state.schedulers = list(schedulers.values())
+    app.state.token = token
     return app
+
+
+def playground_url(app: Starlette, server_url: str) -> str:
+    return f"{server_url}/?token={app.state.token}" if app.state.token else f"{server_url}/"
 
 
 def stop_generating(app: Starlette) -> None:

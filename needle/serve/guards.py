@@ -1,4 +1,4 @@
-"""Refuses requests from other sites' pages, and those without the API key."""
+"""Refuses requests from other sites' pages, and those without the API key or the token."""
 
 import hmac
 import ipaddress
@@ -11,6 +11,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from needle.serve.errors import ApiError
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?", re.ASCII)
+_RUNS_TOOLS = "/playground/api/run"
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
 class Guards:
@@ -18,11 +20,13 @@ class Guards:
 
     Such a request names the page's site in Origin. If the site has pointed its own name at this machine (DNS
     rebinding), that name is in Host. An IP address cannot be rebound, so any is accepted.
+
+    Any local process can also reach the port. `token` keeps those from running tools where there is no key.
     """
 
-    def __init__(self, app: ASGIApp, api_key: str | None, allowed_hosts: Iterable[str]):
+    def __init__(self, app: ASGIApp, api_key: str | None, token: str | None, allowed_hosts: Iterable[str]):
         self._app = app
-        self._key = None if api_key is None else api_key.encode()
+        self._key, self._token = api_key, token
         self._names = {"localhost", *(name.lower() for name in allowed_hosts)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -38,9 +42,12 @@ class Guards:
         origin = headers.get("origin")
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             return ApiError(403, f"pages from {origin!r:.80} may not use this server", code="bad_origin")
-        if not (_is_public(scope) or self._has_key(headers)):
+        if not (_is_public(scope) or _bears(headers, self._key)):
             message = "the API key is wrong or missing; send it as `Authorization: Bearer KEY`"
-            return ApiError(401, message, code="invalid_api_key", headers={"WWW-Authenticate": "Bearer"})
+            return ApiError(401, message, code="invalid_api_key", headers=_CHALLENGE)
+        if scope["path"].startswith(_RUNS_TOOLS) and not _bears(headers, self._token):
+            message = "running a tool needs the token: open the playground at the URL that the server printed"
+            return ApiError(401, message, code="invalid_token", headers=_CHALLENGE)
         return None
 
     def _is_ours(self, host: str) -> bool:
@@ -52,11 +59,14 @@ class Guards:
             return match[2] in self._names
         return True
 
-    def _has_key(self, headers: Headers) -> bool:
-        if self._key is None:
-            return True
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and hmac.compare_digest(key.strip().encode("latin-1"), self._key)
+
+def _bears(headers: Headers, secret: str | None) -> bool:
+    if secret is None:
+        return True
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and hmac.compare_digest(
+        given.strip().encode("latin-1"), secret.encode()
+    )
 
 
 def _is_public(scope: Scope) -> bool:

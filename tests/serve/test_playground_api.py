@@ -138,7 +138,9 @@ def test_tools_that_hang_are_limited_and_do_not_keep_the_server_from_stopping(mo
     call = {"name": "wait", "arguments": ""}
     with ThreadPoolExecutor() as clients:
         try:
-            with live_server({"a": ScriptedBackend(forecaster)}, tools=build_catalogue([wait])) as url:
+            with live_server(
+                {"a": ScriptedBackend(forecaster)}, tools=build_catalogue([wait]), token="secret"
+            ) as url:
                 first = clients.submit(post, url, "run", call)
                 assert threads.get(timeout=60).daemon
                 assert post(url, "run", call).status == 429
