@@ -10,108 +10,121 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
-from needle.agent.catalogue import Catalogue, build_catalogue, import_file
-from needle.agent.decoding.json_grammar import check_writable
+from needle.agent.catalogue import import_file
 from needle.agent.retrieval import Selector
-from needle.agent.schema.callables import name_of
+from needle.agent.schema.callables import layers, name_of
 from needle.errors import DataError, ToolError
+from needle.training.code_identity import code_identity
+from needle.training.environments.instance import TIMEOUT, Fault, Instance
+from needle.training.environments.method_tools import check_class, method_tools
+from needle.training.environments.worker import finished
 
 MAX_INSTANCES = 64
-_REQUIRED = ("reset", "get_reward")
 _FORMS = 'a class, a function that makes an instance, "file.py:Class", "module:Class" or "example:NAME"'
+
+
+class _Sample(NamedTuple):
+    """An instance that was made only to be inspected, and has been closed."""
+
+    instance: Any
+    tool_names: list[str]
 
 
 @dataclass(frozen=True)
 class Environment:
     factory: Callable[[], Any]  # makes the instance of one episode
     name: str
+    module: ModuleType | None = None  # the one that the user named, which may only import the factory
 
     def setting(self, name: str, default: Any) -> Any:
-        """The class attribute `_name`, which replaces one of the evaluation's defaults."""
-        value = getattr(self.factory, f"_{name}", default)
+        """The class attribute `_name`, or else `default`. Evaluation and training both get their limits here.
+
+        The names are "max_steps", "max_new_tokens", "max_tools" (for the `Selector`), "max_context" (for the
+        `LocalBackend`) and "max_instances". An option that the user gave goes before the attribute.
+        """
+        value = getattr(self.factory, f"_{name}", getattr(self._members, f"_{name}", default))
         if value is not default and (type(value) is not int or value < 1):
             raise DataError(f"{self.name}._{name} must be a whole number above 0, not {value!r:.60}")
         return value
 
+    @cached_property
+    def code_identity(self) -> str:
+        """A SHA-256 in hex of the environment's code, and of the user's own modules that it imports."""
+        roots = [self.factory, getattr(self.factory, "__self__", None)]
+        home = getattr(layers(self.factory)[-1], "__module__", None) or ""
+        package = home.partition(".")[0]
+        if package == "needle":  # the rest of Needle is a library, as it is for any other environment
+            return code_identity(*roots, Path(inspect.getfile(sys.modules[home])))
+        file = getattr(self.module, "__file__", None)
+        return code_identity(*roots, *([Path(file)] if file else []), own_package=package)
+
     @property
     def has_reference_policy(self) -> bool:
-        """If the factory is not a class, this makes an instance to find out."""
-        return hasattr(self.factory if inspect.isclass(self.factory) else self.factory(), "_reference_policy")
-
-    def check_pinned(self, selector: Selector) -> None:
-        """Only a class whose tools are its methods can be checked before its tasks are played."""
-        if inspect.isclass(self.factory) and not hasattr(self.factory, "_task_tools"):
-            schemas = _tool_schemas(self.factory)  # type: ignore[arg-type]
-            selector.check_pinned(schema["name"] for schema in schemas.values())
+        return hasattr(self._members, "_reference_policy")
 
     @property
     def reads_answers(self) -> bool:
         """Whether `get_reward` asks for the model's words, and so may depend on more than its calls."""
-        owner: Any = self.factory if inspect.isclass(self.factory) else self.factory()
-        return not {"answer", "messages"}.isdisjoint(inspect.signature(owner.get_reward).parameters)
+        return not {"answer", "messages"}.isdisjoint(inspect.signature(self._members.get_reward).parameters)
+
+    def check_pinned(self, selector: Selector) -> None:
+        """Only tools that are methods can be checked before the tasks are played."""
+        if selector.pinned_tools and not hasattr(self._members, "_task_tools"):
+            selector.check_pinned(self._sample.tool_names)
+
+    @property
+    def _members(self) -> Any:
+        """The class, or an instance if the factory does not show what its class is."""
+        inner = self.factory.func if isinstance(self.factory, partial) else self.factory
+        return inner if inspect.isclass(inner) else self._sample.instance
+
+    @cached_property
+    def _sample(self) -> _Sample:
+        instance = Instance(self.factory, self.name, TIMEOUT)
+        try:
+            made = finished(instance.make())
+        except Fault as fault:
+            raise DataError(str(fault)) from fault
+        finally:
+            finished(instance.close())
+        return _Sample(made, list(method_tools(made, self.factory).functions))
 
 
 def load_environment(source: Any) -> Environment:
     """The environment that `source` is or names. A class is checked here, before any model loads."""
     if isinstance(source, Environment):
         return source
-    factory = _named(os.fspath(source)) if isinstance(source, str | os.PathLike) else source
+    factory, module = _named(os.fspath(source)) if isinstance(source, str | os.PathLike) else (source, None)
     if not callable(factory):
         hint = (
             ". Pass its class, since each episode needs a new instance" if hasattr(factory, "reset") else ""
         )
         raise DataError(f"an environment is {_FORMS}; got a {type(factory).__name__} object{hint}")
     if inspect.isclass(factory):
-        _tool_schemas(factory)  # type: ignore[arg-type]
-    return Environment(factory, name_of(factory))
+        check_class(factory)
+    return Environment(factory, name_of(factory), module)
 
 
-def method_tools(instance: Any) -> Catalogue:
-    """The public methods of `instance` as tools, in alphabetical order as in TRL."""
-    cls: Any = type(instance)
-    schemas = _tool_schemas(cls)
-    functions = {schema["name"]: getattr(instance, method) for method, schema in schemas.items()}
-    return Catalogue(tuple(schemas.values()), functions)
-
-
-@lru_cache(maxsize=64)
-def _tool_schemas(cls: type) -> dict[str, dict[str, Any]]:
-    """By the name of the method, which `needle.tool(name=...)` can make differ from the tool's."""
-    for name in _REQUIRED:
-        if not callable(getattr(cls, name, None)):
-            raise DataError(f"the environment {cls.__name__} has no {name} method")
-    members = inspect.getmembers(cls, inspect.isfunction)
-    names = [name for name, _ in members if name not in _REQUIRED and not name.startswith("_")]
-    # A schema does not depend on the instance, so any object can stand in for it.
-    methods = [inspect.getattr_static(cls, name).__get__(object(), cls) for name in names]
-    try:
-        schemas = build_catalogue(methods).schemas
-        for schema in schemas:
-            check_writable(schema)
-    except ToolError as error:
-        hint = "A method whose name starts with an underscore is not a tool"
-        raise ToolError(f"the environment {cls.__name__}: {error}. {hint}") from error
-    return dict(zip(names, schemas, strict=True))
-
-
-def _named(source: str) -> Any:
+def _named(source: str) -> tuple[Any, ModuleType | None]:
     place, _, name = source.rpartition(":")
     if not place or not name or source.lower().endswith(".py"):
         raise DataError(f"an environment is {_FORMS}; got {source!r}")
     if place == "example":
         from needle.training.environments.examples import ENVIRONMENTS
 
-        members = dict(ENVIRONMENTS)
+        module, members = None, dict(ENVIRONMENTS)
     else:
-        members = vars(_from_file(place) if place.lower().endswith(".py") else _from_module(place))
+        module = _from_file(place) if place.lower().endswith(".py") else _from_module(place)
+        members = vars(module)
     if name not in members:
         known = [key for key, value in members.items() if inspect.isclass(value) and hasattr(value, "reset")]
         raise DataError(f"{source}: there is no {name!r} (environments there: {', '.join(known) or 'none'})")
-    return members[name]
+    return members[name], module
 
 
 def _from_file(path: str) -> Any:

@@ -19,12 +19,11 @@ from needle.agent.results import result_text
 from needle.agent.retrieval import Selector
 from needle.agent.run import Run, TurnNeeded
 from needle.training.environments.environment import Environment
-from needle.training.environments.instance import Fault, Instance
+from needle.training.environments.instance import TIMEOUT, Fault, Instance
 from needle.training.environments.tasks import Task
 from needle.training.environments.worker import blocking, finished
 
 MAX_STEPS = 8  # rounds of calls in one user turn, as in `Needle.run`
-TIMEOUT = 60.0  # seconds, for each method of the environment
 
 _Playing = Generator[TurnRequest | Future[Any], Any, None]
 
@@ -68,7 +67,8 @@ class Episode:
         """
         if self._instance:
             raise ValueError("an episode is played once; make a new one to play its task again")
-        self._instance = instance = Instance(self.environment, check_timeout(tool_timeout) or TIMEOUT)
+        timeout = check_timeout(tool_timeout) or TIMEOUT
+        self._instance = instance = Instance(self.environment.factory, self.environment.name, timeout)
         options = replace(options, seed=self._seed(options.seed))
         playing = self._play(instance, History(self.conversation, backend, selector), options, max_steps)
         try:
@@ -77,8 +77,10 @@ class Episode:
             self.fault = str(fault)
         except _Interrupted as interruption:
             self.interruption = str(interruption)
-        finally:
-            instance.close()
+        except BaseException:  # such as Ctrl-C, or a caller that drops this generator
+            finished(instance.close())
+            raise
+        yield from instance.close() if overlap else blocking(instance.close())
         return self
 
     def reference_turn(self) -> Response | None:
@@ -116,6 +118,7 @@ class Episode:
         return int.from_bytes(hashlib.blake2b(key, digest_size=4).digest()) >> 1  # servers take an int32
 
     def _play(self, instance: Instance, history: History, options: TurnOptions, max_steps: int) -> _Playing:
+        yield from instance.make()
         # TRL puts nothing between the two, and a prompt must be the same in both libraries.
         query = self.task.query + (yield from instance.reset(self.task.row))
         if not query.strip():

@@ -5,6 +5,7 @@ import inspect
 import math
 import time
 import traceback
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -17,8 +18,11 @@ from needle.agent.results import excerpt, jsonable
 from needle.errors import DataError
 from needle.training.data.turns import read_call
 from needle.training.data.values import text_field
-from needle.training.environments.environment import Environment, method_tools
+from needle.training.environments.method_tools import method_tools
+from needle.training.environments.rewards import reaches
 from needle.training.environments.worker import TimedOut, Waiting, Worker
+
+TIMEOUT = 60.0  # seconds, for each method of the environment
 
 _Value = TypeVar("_Value")
 _MOST_FAULT_CHARACTERS = 1_000
@@ -31,17 +35,23 @@ class Fault(Exception):
 class Instance:
     """Each method runs the user's code on one thread. It raises Fault if that code fails or hangs."""
 
-    def __init__(self, environment: Environment, timeout: float):
-        self._environment, self._worker = environment, Worker(timeout)
+    def __init__(self, factory: Callable[[], Any], name: str, timeout: float):
+        self._factory, self._name, self._worker = factory, name, Worker(timeout)
+        self._was_reset = False
         self._object: Any = None
         self._catalogue = Catalogue()
 
+    def make(self) -> Waiting[Any]:
+        self._object = yield from self._call(f"{self._name}()", self._factory)
+        reading = partial(method_tools, self._object, self._factory)
+        self._catalogue = yield from self._call("reading the tools", reading)
+        return self._object
+
     def reset(self, row: dict[str, Any]) -> Waiting[str]:
-        """Make the object and reset it. Returns the text to add to the query."""
-        self._object = yield from self._call(f"{self._environment.name}()", self._environment.factory)
-        self._catalogue = yield from self._call("reading the tools", partial(method_tools, self._object))
+        """Returns the text to add to the query."""
         # The copy keeps an episode that changes a list in its row from changing the task's other episodes.
         returned = yield from self._call("reset", lambda: self._object.reset(**copy.deepcopy(row)))
+        self._was_reset = True
         try:
             return "" if returned is None else text_field({"text": returned}, "text")
         except DataError:
@@ -84,10 +94,10 @@ class Instance:
             offered = {"answer": answer, "messages": conversation.to_row()["messages"]}
             wanted = {name: offered[name] for name in inspect.signature(method).parameters if name in offered}
             reward = _finite(self._worker.resolved(method(**wanted)))
-            success = reward >= getattr(self._object, "_success_reward", 1.0)
+            success = reaches(reward, getattr(self._object, "_success_reward", 1.0))
             return (
                 reward,
-                bool(success),
+                success,
                 excerpt(jsonable(str(getattr(self._object, "_explanation", "") or ""))),
             )
 
@@ -116,9 +126,17 @@ class Instance:
             "call_confidences": [1.0] * len(calls),
         }
 
-    def close(self) -> None:
-        self._worker.close()
-        self._object, self._catalogue = None, Catalogue()
+    def close(self) -> Waiting[None]:
+        """The reward is known by now, so a failure here is only a warning."""
+        try:
+            if callable(close := getattr(self._object, "close", None)):
+                yield from self._call("close", close)
+        except Fault as fault:
+            if self._was_reset:  # otherwise it may only have missed what `reset` opens
+                warnings.warn(f"the environment {self._name}: {fault}", stacklevel=1)
+        finally:
+            self._worker.close()
+            self._object, self._catalogue = None, Catalogue()
 
     def _call(self, what: str, function: Callable[[], _Value]) -> Waiting[_Value]:
         def guarded() -> _Value:

@@ -6,7 +6,8 @@ import pytest
 from environment_support import Locker, play
 
 from needle.errors import DataError, ToolError
-from needle.training.environments.environment import load_environment, method_tools
+from needle.training.environments.environment import load_environment
+from needle.training.environments.method_tools import method_tools
 from needle.training.environments.tasks import read_tasks
 
 SOURCE = "class Desk:\r\n    def reset(self, **task): pass\r\n    def get_reward(self): return 0.25\r\n"
@@ -22,24 +23,47 @@ def test_an_environment_is_a_class_a_factory_a_file_or_a_module(tmp_path, monkey
         assert play(source).reward == 1 and load_environment(source).has_reference_policy
 
 
-def test_the_tools_are_those_that_trl_finds():
+def test_the_tools_are_the_public_methods_however_they_are_bound():
     class Mixed(Locker):
         size = 3
+
+        def __init__(self):
+            self.triple, self.callback = self._triple, lambda: None
+
+        def _triple(self, number: int):
+            return 3 * number
+
+        def close(self): ...
+
+        @classmethod
+        def measure(cls):
+            return cls.size
 
         @property
         def broken(self):
             raise AssertionError
 
         @classmethod
-        def build(cls): ...
+        def build(cls) -> "Mixed": ...
 
         @staticmethod
         def double(number: int):
             return 2 * number
 
     tools = method_tools(Mixed())
-    assert [schema["name"] for schema in tools.schemas] == ["double", "enter", "read_code"]
-    assert tools.functions["double"](2) == 4
+    assert [schema["name"] for schema in tools.schemas] == [
+        "double",
+        "enter",
+        "measure",
+        "read_code",
+        "triple",
+    ]
+    assert [tools.functions["double"](2), tools.functions["measure"](), tools.functions["triple"](2)] == [
+        4,
+        3,
+        6,
+    ]
+    assert list(tools.schemas[-1]["parameters"]["properties"]) == ["number"]
 
 
 @pytest.mark.parametrize(
