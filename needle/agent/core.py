@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MappingView
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
@@ -17,10 +17,11 @@ from needle.agent.decoding.json_grammar import check_writable
 from needle.agent.decoding.response import Response, without_internals
 from needle.agent.decoding.thinking import checked_budget
 from needle.agent.display import display_in_notebooks
-from needle.agent.execution import Approver, Executor, Waiter, wait_for
+from needle.agent.execution import Approver, Executor, Outcome, Waiter, wait_for
 from needle.agent.extraction import extraction_target
 from needle.agent.history import History
 from needle.agent.local_backend import MAX_CONTEXT, LocalBackend
+from needle.agent.results import MAX_RESULT_CHARS, jsonable
 from needle.agent.retrieval import Selector
 from needle.agent.run import Run, TurnNeeded
 from needle.errors import ContextError, NeedleError, ToolError
@@ -56,6 +57,7 @@ class Needle:
         top_p: float | None = None,
         seed: int = 0,
         tool_timeout: float | None = None,
+        max_result_chars: int = MAX_RESULT_CHARS,
         thinking: bool = False,
         thinking_budget: int | None = None,
         buffer_size: int | None = None,
@@ -83,7 +85,9 @@ class Needle:
             self._names = {tool["name"] for tool in catalogue.schemas}
             self._selector.check_pinned(self._names)
             self._check_choice(tool_choice)
-            self._executor = Executor(dict(catalogue.functions), approve, tool_timeout)
+            self._executor = Executor(
+                dict(catalogue.functions), approve, tool_timeout, max_result_chars=max_result_chars
+            )
         except BaseException:
             self.close()
             raise
@@ -91,7 +95,7 @@ class Needle:
             tool_choice=tool_choice, sampling=sampling, seed=int(seed), thinking_budget=budget
         )
         self._start = Conversation(catalogue.schemas, (), system)
-        self._history = History(self._start, self._backend, self._selector)
+        self._history = self._new_history()
         self._is_running = False
         self._latest_run: Run | None = None
         self._asking_run: Run | None = None  # set while a run is calling `complete`
@@ -188,7 +192,7 @@ class Needle:
 
     def reset(self) -> None:
         """Forget the conversation, and keep the tools."""
-        self._history = History(self._start, self._backend, self._selector)
+        self._history = self._new_history()
 
     def to_row(self) -> dict[str, Any]:
         """The conversation so far, as a row for evaluation or training."""
@@ -205,6 +209,9 @@ class Needle:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _new_history(self) -> History:
+        return History(self._start, self._backend, self._selector, self._executor.max_result_chars)
+
     def _new_run(self, query: str, max_steps: int | None) -> Run:
         max_steps = self._max_steps if max_steps is None else _check_count("max_steps", max_steps, 0)
         return Run(_check_text("query", query), max_steps, self._min_confidence)
@@ -215,7 +222,7 @@ class Needle:
             yield event
             if self._latest_run is not run:
                 raise NeedleError("this run cannot continue, because another has since started on its agent")
-        yield {"event": "done", "response": run.response}
+        yield {"event": "done", "response": run.response | {"results": _own_results(run.outcomes)}}
 
     def _meet_needs(self, run: Run, max_new_tokens: int, executor: Executor, tokens: bool) -> Iterator[Event]:
         while need := run.need:
@@ -226,7 +233,7 @@ class Needle:
                 continue
             for call in need.calls:
                 outcome = executor.execute(call, need.rejection)
-                yield {"event": "step", "step": run.receive_outcome(outcome), "result": outcome.result}
+                yield {"event": "step", "step": run.receive_outcome(outcome), "result": outcome.returned}
 
     def _turn_events(
         self, text: str, max_new_tokens: int, tokens: bool, run: Run | None = None
@@ -292,6 +299,16 @@ def extract(
 ) -> Any:
     """An instance of `schema` filled in from `text`, or None if the model gives no valid one."""
     return Needle(system=system, weights=weights).extract(text, schema, max_new_tokens)
+
+
+def _own_results(outcomes: list[Outcome]) -> list[Any]:
+    """The tools' own values, except that a collection which a later call changed gives way to its copy."""
+
+    def has_changed(outcome: Outcome) -> bool:
+        is_collection = isinstance(outcome.returned, list | dict | set | deque | MappingView)
+        return is_collection and outcome is not outcomes[-1] and jsonable(outcome.returned) != outcome.result
+
+    return [outcome.result if has_changed(outcome) else outcome.returned for outcome in outcomes]
 
 
 def _check_text(name: str, value: str) -> str:

@@ -5,24 +5,46 @@ import contextvars
 import copy
 import functools
 import inspect
+import io
+import itertools
 import threading
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Any, Literal
 
+from needle.agent.records import with_column_names
+from needle.agent.results import MAX_RESULT_CHARS, MAX_RESULT_VALUES, MIN_RESULT_CHARS, jsonable, result_text
 from needle.agent.schema.signature import is_record, signature_of
 
 Waiter = Callable[[Awaitable[Any]], Any]  # runs an awaitable to its end from ordinary code
 Approver = Callable[[dict[str, Any]], Any]
 Status = Literal["ok", "error", "refused"]
 
+STILL_RUNNING = "not executed: an earlier call to this tool timed out, and may still take effect"
+_CANCELLING_SECONDS = 0.1  # how long an async tool that has just timed out gets to finish being cancelled
 
-class Outcome(NamedTuple):
+
+@dataclass(frozen=True)
+class Outcome:
     status: Status
-    result: Any
+    result: Any  # a whole JSON copy, made when the tool returned; after a failure it is {"error": why}
     seconds: float
+    returned: Any = None  # the tool's own value, which later calls may change
+    max_chars: int = MAX_RESULT_CHARS
+
+    @property
+    def text(self) -> str:
+        """The result as the model reads it."""
+        return result_text(self.result, self.max_chars)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.status, self.result, self.seconds))
+
+    def _replace(self, **changes: Any) -> "Outcome":
+        return replace(self, **changes)
 
 
 def wait_for(awaitable: Awaitable[Any]) -> Any:
@@ -46,21 +68,29 @@ class Executor:
     approve: Approver | None = None
     timeout: float | None = None  # in seconds, for each call
     wait: Waiter = wait_for
+    max_result_chars: int = MAX_RESULT_CHARS  # the most that the model reads of each result
+    # The calls that timed out and still run, with their tools' names. `replace` shares them.
+    _abandoned: dict[Future[Any], str] = field(default_factory=dict, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         check_timeout(self.timeout)
+        check_result_cap(self.max_result_chars)
 
     def execute(self, call: dict[str, Any], rejection: str | None = None) -> Outcome:
         """Run one call, unless `rejection` says why it must not run."""
         started = time.perf_counter()
-        status, result = self._execute(call.get("name", ""), call.get("arguments") or {}, rejection)
-        return Outcome(status, result if status == "ok" else {"error": result}, time.perf_counter() - started)
+        status, value = self._execute(call.get("name", ""), call.get("arguments") or {}, rejection)
+        returned, result = value if status == "ok" else ({"error": value}, {"error": jsonable(value)})
+        return Outcome(status, result, time.perf_counter() - started, returned, self.max_result_chars)
 
     def _execute(self, name: str, arguments: dict[str, Any], rejection: str | None) -> tuple[Status, Any]:
         if name not in self.functions:
             return "error", f"unknown tool: {name}"
         if rejection is not None:
             return "error", f"not executed: {rejection}"
+        earlier = [running for running, tool in self._abandoned.copy().items() if tool == name]
+        if earlier and wait(earlier, _CANCELLING_SECONDS).not_done:
+            return "error", STILL_RUNNING
         if self.approve is not None:
             # A fault in the user's hook must stop the run, and not be mistaken for the tool's.
             verdict = self.approve({"name": name, "arguments": copy.deepcopy(arguments)})
@@ -71,16 +101,21 @@ class Executor:
         attempt = functools.partial(self._attempt, function, copy.deepcopy(arguments))
         if self.timeout is None:
             return attempt()
+        running = in_daemon_thread(attempt)
         try:
-            return in_daemon_thread(attempt).result(min(self.timeout, threading.TIMEOUT_MAX))
+            return running.result(min(self.timeout, threading.TIMEOUT_MAX))
         except TimeoutError:  # Python cannot stop a thread, so the tool is abandoned
+            self._abandoned[running] = name
+            running.add_done_callback(self._abandoned.pop)
             return "error", timeout_message(self.timeout, function)
 
     def _attempt(self, function: Callable[..., Any], arguments: dict[str, Any]) -> tuple[Status, Any]:
         try:
-            return "ok", invoke(
+            returned = invoke(
                 function, arguments, lambda pending: self.wait(self._guarded(pending, function))
             )
+            # The value may be state that the next call changes, or a row that only this thread may read.
+            return "ok", (returned, jsonable(returned))
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # sys.exit() and a cancelled task do not raise an Exception
@@ -105,6 +140,14 @@ def check_timeout(seconds: float | None) -> float | None:
     return seconds
 
 
+def check_result_cap(chars: int) -> int:
+    if not isinstance(chars, Integral) or chars < MIN_RESULT_CHARS:
+        raise ValueError(
+            f"max_result_chars must be a whole number, {MIN_RESULT_CHARS} or more, got {chars!r}"
+        )
+    return int(chars)
+
+
 def timeout_message(seconds: float | None, function: Any = None) -> str:
     provider = inspect.getattr_static(function, "_needle_provider", "the tool")  # an MCP server's name
     return f"timed out: {provider} did not return within {seconds:g} s"
@@ -117,7 +160,33 @@ def invoke(function: Callable[..., Any], arguments: dict[str, Any], wait: Waiter
         return signature.convert(arguments)
     positional, keywords = signature.bind(arguments)
     result = function(*positional, **keywords)
-    return wait(result) if inspect.isawaitable(result) else result
+    result = wait(result) if inspect.isawaitable(result) else result
+    # A generator's body has not run yet, and a cursor has not read its rows.
+    if isinstance(result, AsyncIterator):
+        return wait(_drained_async(result))
+    return _drained(result) if isinstance(result, Iterator) and not isinstance(result, io.IOBase) else result
+
+
+def _drained(items: Iterator[Any]) -> list[Any]:
+    def with_return_value() -> Iterator[Any]:
+        if (last := (yield from with_column_names(items))) is not None:  # type: ignore[func-returns-value]
+            yield last
+
+    return _bounded(list(itertools.islice(with_return_value(), MAX_RESULT_VALUES + 1)))
+
+
+async def _drained_async(items: AsyncIterator[Any]) -> list[Any]:
+    found: list[Any] = []
+    async for item in items:
+        found.append(item)
+        _bounded(found)
+    return found
+
+
+def _bounded(items: list[Any]) -> list[Any]:
+    if len(items) > MAX_RESULT_VALUES:
+        raise RuntimeError(f"the tool was stopped after it had yielded {MAX_RESULT_VALUES:,} values")
+    return items
 
 
 def _described(error: BaseException) -> str:

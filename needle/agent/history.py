@@ -9,19 +9,28 @@ from needle.agent.backend import Backend, TurnOptions, TurnRequest, named_tools,
 from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.decoding.response import Response, calls_of, without_internals
 from needle.agent.planning import Plan, PlannedCall
-from needle.agent.results import MAX_RESULT_TOKENS, result_text, within_tokens
+from needle.agent.results import MAX_RESULT_CHARS, result_text, within_tokens
 from needle.agent.retrieval import Selector
 from needle.agent.run import Run
 
+_RESULT_TOKENS = 2_000  # the most for one result, until a higher cap allows one for every two characters
 _LEAST_RESULT_TOKENS = 50
 
 
 class History:
     """A turn takes two calls: `request` says what to ask the backend, and `record` takes its response."""
 
-    def __init__(self, start: Conversation, backend: Backend, selector: Selector):
+    def __init__(
+        self,
+        start: Conversation,
+        backend: Backend,
+        selector: Selector,
+        max_result_chars: int = MAX_RESULT_CHARS,
+    ):
         self.conversation = start
         self._backend, self._selector = backend, selector
+        self._result_chars = max_result_chars
+        self._result_tokens = max(_RESULT_TOKENS, max_result_chars // 2)
         self._awaited = 0  # how many calls of the last turn have no result yet
         self._first_shown = 0  # messages before this one have left the model's context
         self.asked = start  # the conversation with the messages that the pending turn answers
@@ -36,10 +45,12 @@ class History:
             # If a call were required after every result, the model could never answer.
             applies = new[0].role == "user" or options.tool_choice == "none"
             tool_choice = held[0] if held else options.tool_choice if applies else "auto"
-        whole = self.conversation.extended(*self._with_short_results(new, MAX_RESULT_TOKENS))
+        whole = self.conversation.extended(*self._with_short_results(new, self._result_tokens))
         narrowed = self._selector.narrow(whole, [*named_tools(tool_choice), *held])
         fitted, self._first_shown = self._fitted(narrowed, options.most_tokens)
         self.asked = replace(whole, messages=fitted.messages)
+        if run:
+            _mark_shortened(run, (*self.conversation.messages, *new), fitted.messages)
         shown = replace(fitted, messages=fitted.messages[self._first_shown :])
         return TurnRequest(shown, replace(options, tool_choice=tool_choice))
 
@@ -68,7 +79,7 @@ class History:
         except (ValueError, RecursionError):
             return [Message("user", text)]
         results = value if isinstance(value, list) and len(value) == self._awaited else [value]
-        return [Message("tool", result_text(result)) for result in results]
+        return [Message("tool", result_text(result, self._result_chars)) for result in results]
 
     def _fitted(self, whole: Conversation, max_new_tokens: int) -> tuple[Conversation, int]:
         """Make room in the context by dropping the oldest exchanges, and then by shortening results.
@@ -76,7 +87,7 @@ class History:
         Returns the conversation and the index of the first message to show. If nothing helps, both are
         as they were, and the backend reports the overflow.
         """
-        messages, start, limit = whole.messages, self._first_shown, MAX_RESULT_TOKENS
+        messages, start, limit = whole.messages, self._first_shown, self._result_tokens
         later = [at for at, message in enumerate(messages) if at > start and message.role == "user"]
         while not self._backend.fits(replace(whole, messages=messages[start:]), max_new_tokens):
             if later:
@@ -96,6 +107,14 @@ class History:
             else message
             for message in messages
         ]
+
+
+def _mark_shortened(run: Run, before: Sequence[Message], after: Sequence[Message]) -> None:
+    """The last results of the conversation are those of the run's steps."""
+    changed = [old != new for old, new in zip(before, after, strict=True) if old.role == "tool"]
+    for step, is_changed in zip(reversed(run.steps), reversed(changed), strict=False):
+        if is_changed:
+            step["shortened"] = True
 
 
 def _with_calls_held_back(response: Response, plan: Plan, conversation: Conversation) -> Response:

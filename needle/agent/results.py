@@ -1,62 +1,57 @@
 """Turning whatever a tool returned into JSON of a size that the model can read."""
 
-import dataclasses
 import datetime
 import json
 import math
-import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set, ValuesView
+from collections import UserString
+from collections.abc import Callable, Iterable, Iterator, Set, Sized
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
 from pydantic import BaseModel
 
-MAX_RESULT_TOKENS = 2_000
+from needle.agent import shortening
+from needle.agent.credentials import is_credential_name
+from needle.agent.records import attributes, declared_fields, table_rows
+
 MAX_RESULT_CHARS = 4_000
+MIN_RESULT_CHARS = 100  # the least that the cap may be, since the notes of a cut need room
 MAX_RESULT_DEPTH = 64
 MAX_RESULT_VALUES = 1_000_000
 _MAX_INT_BITS = 2_000  # about 600 digits; Python can be set to refuse to print more than 640
-_LEFT_OUT = "<more left out>"
-_CUT = " [... {:,} characters left out ...] "
-_EARLIER_CUT = re.compile(r" \[\.\.\. (\d[\d,]{0,15}) characters left out \.\.\.\] ")
+_TEXT_TYPES = (bytes, bytearray, memoryview, UserString, datetime.date, datetime.time, BaseException, type)
 
 
 def excerpt(text: str, limit: int = MAX_RESULT_CHARS) -> str:
     """`text` if it fits in `limit` characters, and otherwise its head and tail around a note of the cut."""
-    if len(text) <= limit:
-        return text
-    # If the text was cut before, the new count includes the characters that were left out then.
-    length = len(text) + sum(
-        int(cut[1].replace(",", "")) - len(cut[0]) for cut in _EARLIER_CUT.finditer(text)
-    )
-    kept = max(limit - len(_CUT.format(length)), 0)
-    tail = kept // 4
-    return text[: kept - tail] + _CUT.format(length - kept) + text[len(text) - tail :]
+    return shortening.excerpt(text, limit)
+
+
+def result_text(result: object, limit: int = MAX_RESULT_CHARS) -> str:
+    """A JSON value as the model reads it. A string is shown without its quotes."""
+    return _written(shortened(result, limit)[0])
+
+
+def shortened(result: Any, limit: int) -> tuple[Any, bool]:
+    """A JSON value whose text fits in `limit` characters, and whether anything had to be left out."""
+    if len(text := _written(result)) <= limit:
+        return result, False
+    if isinstance(result, str):
+        with suppress(ValueError, RecursionError):  # many tools return their records as JSON text
+            result = jsonable(json.loads(result))
+    if not isinstance(result, list | dict):
+        return excerpt(text, limit), True
+    short = shortening.fitted(result, limit)
+    return short if len(text := _written(short)) <= limit else excerpt(text, limit), short is not result
 
 
 def within_tokens(text: str, limit: int, count_tokens: Callable[[str], int]) -> str:
-    """An excerpt of at most `limit` tokens. In some scripts each character takes several tokens."""
-    shortened = text
-    while (tokens := count_tokens(shortened)) > limit and len(shortened) > 2 * len(_CUT):
-        shortened = excerpt(text, len(shortened) * limit // tokens - 1)
-    return shortened
-
-
-def result_text(result: object) -> str:
-    """A JSON value as the model reads it. A string is shown without its quotes."""
-    return excerpt(result if isinstance(result, str) and result else json.dumps(result, ensure_ascii=False))
-
-
-def encode_results(results: list[Any]) -> str:
-    """The return values of one round of calls as a JSON list, with each long one cut to an excerpt."""
-
-    def shown(result: Any) -> Any:
-        value = jsonable(result)
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        return value if len(text) <= MAX_RESULT_CHARS else excerpt(text)
-
-    return json.dumps([shown(result) for result in results], ensure_ascii=False)
+    """A result's text in at most `limit` tokens. In some scripts each character takes several tokens."""
+    short = text
+    while (tokens := count_tokens(short)) > limit and len(short) > MIN_RESULT_CHARS:
+        short = result_text(text, max(len(short) * limit // tokens - 1, MIN_RESULT_CHARS))
+    return short
 
 
 def jsonable(value: Any) -> Any:
@@ -64,11 +59,16 @@ def jsonable(value: Any) -> Any:
     return _Copier().copy(value)
 
 
+def _written(result: object) -> str:
+    return result if isinstance(result, str) and result else json.dumps(result, ensure_ascii=False)
+
+
 class _Copier:
     def __init__(self) -> None:
         self._ancestors: set[int] = set()
         # A limit on depth is not enough: a list that holds one list twice doubles at every level.
         self._values_left = MAX_RESULT_VALUES
+        self._open_objects = 0  # ancestors that are being read by their attributes
 
     def copy(self, value: Any) -> Any:
         self._values_left -= 1
@@ -88,46 +88,63 @@ class _Copier:
             return f"<{type(value).__name__}>"
 
     def _object(self, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return self._mapping(value.items())
-        if isinstance(value, tuple) and hasattr(value, "_asdict"):
-            return self._mapping(value._asdict().items())
-        if isinstance(value, list | tuple | deque | range | ValuesView):
-            return self._list(value)
-        if isinstance(value, Set):
-            return sorted(self._list(value), key=_set_order)
+        kind = type(value)
+        if kind is list or kind is tuple:
+            return self._list(value, value)
         if isinstance(value, Enum):
             return self.copy(value.value)
+        if isinstance(value, (*_TEXT_TYPES, Iterator)):
+            return _scalar(_text(value))
         if isinstance(value, BaseModel):
-            return self.copy(_model_fields(value))
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            names = (field.name for field in dataclasses.fields(value))
-            return self._mapping((name, getattr(value, name, None)) for name in names)
-        if hasattr(value, "dtype") and hasattr(value, "tolist") and value.size <= self._values_left:
-            # tolist() turns nanosecond times into bare integers, and leaves long doubles as they are.
-            plain = (value.astype(str) if getattr(value.dtype, "kind", "") in ("M", "m") else value).tolist()
-            if type(plain) is not type(value):
-                return self.copy(plain)
-        return _scalar(_text(value))
+            with suppress(ValueError):  # pydantic refuses a cycle
+                return self.copy(value.model_dump(warnings=False))
+        if (fields := declared_fields(value)) is not None:
+            return self._mapping(fields, value)
+        if (rows := table_rows(value)) is not None:
+            return self._list(rows, value)
+        if isinstance(value, Set) and not hasattr(kind, "mapping"):  # a dict's keys have an order
+            return sorted(self._list(value, value), key=_set_order)
+        if hasattr(kind, "as_py"):  # one of Arrow's scalars
+            return self.copy(value.as_py())
+        if hasattr(kind, "dtype") and hasattr(kind, "tolist"):
+            return self._array(value)
+        if isinstance(value, Sized) and isinstance(value, Iterable) and not hasattr(kind, "__attrs_attrs__"):
+            return self._list(value, value)
+        if not (found := attributes(value)):
+            return _scalar(_text(value))
+        self._open_objects += 1
+        try:
+            return self._mapping(found.items(), found)
+        finally:
+            self._open_objects -= 1
 
-    def _list(self, items: Iterable[Any]) -> list[Any]:
+    def _array(self, array: Any) -> Any:
+        if getattr(array.dtype, "names", None) or math.prod(array.shape) > max(self._values_left, 1):
+            return self._list(array, array)
+        # tolist() turns nanosecond times into bare integers, and leaves long doubles as they are.
+        plain = (array.astype(str) if getattr(array.dtype, "kind", "") in ("M", "m") else array).tolist()
+        return _text(array) if type(plain) is type(array) else self.copy(plain)
+
+    def _list(self, items: Iterable[Any], whole: Sized) -> list[Any]:
         copied: list[Any] = []
         for item in items:
             if self._values_left <= 0:
-                return [*copied, _LEFT_OUT]
+                return [*copied, shortening.note(len(copied), len(whole))]
             copied.append(self.copy(item))
         return copied
 
-    def _mapping(self, items: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    def _mapping(self, fields: Iterable[tuple[Any, Any]], whole: Any) -> dict[str, Any]:
         copied: dict[str, Any] = {}
-        for key, item in items:
-            if self._values_left <= 0:
-                return {**copied, _LEFT_OUT: None}
+        for key, item in fields:
+            if self._values_left <= 0 and isinstance(whole, Sized):
+                return {**copied, shortening.NOTE_KEY: shortening.note(len(copied), len(whole))}
             plain = self.copy(key)
             name = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+            # Whoever returns an object has not chosen its attributes, as they would the keys of a dict.
+            is_hidden = self._open_objects and item is not None and is_credential_name(name)
             while name in copied:  # 1 and "1" are different keys until they are written
                 name = f"{name} ({len(copied) + 1})"
-            copied[name] = self.copy(item)
+            copied[name] = "***" if is_hidden else self.copy(item)
         return copied
 
 
@@ -155,14 +172,6 @@ def _text(value: Any) -> str:
     if isinstance(value, Iterator) or str(value) == object.__repr__(value):
         return f"<{type(value).__name__}>"
     return str(value)
-
-
-def _model_fields(model: BaseModel) -> Any:
-    try:
-        return model.model_dump(warnings=False)
-    except ValueError:  # pydantic refuses a cycle
-        declared = type(model).model_fields
-        return {name: value for name, value in model if name not in declared or not declared[name].exclude}
 
 
 def _set_order(item: Any) -> tuple[bool, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 from needle.agent.decoding.response import Response, calls_of
 from needle.agent.execution import Outcome
 from needle.agent.planning import Plan
-from needle.agent.results import encode_results, jsonable
+from needle.agent.results import jsonable, shortened
 
 _MOST_FAILURES = 2  # of one call: a single retry is allowed, since a failure may be temporary
 
@@ -35,10 +35,10 @@ class Run:
         self.response: Response = {}  # the latest turn; at the end it also has the run's own keys
         self.plan = Plan()
         self.rounds = 0  # of calls that have been executed
+        self.outcomes: list[Outcome] = []
+        self.steps: list[dict[str, Any]] = []
         self._max_steps, self._min_confidence = max_steps, min_confidence
-        self._steps: list[dict[str, Any]] = []
-        self._results: list[Any] = []
-        self._round: list[Outcome] = []
+        self._round: list[Any] = []  # the results so far of the latest calls, as the model will read them
         self._failures: Counter[str] = Counter()  # by call, since the run last made progress
         self._succeeded: set[str] = set()
 
@@ -46,8 +46,8 @@ class Run:
         self.response = response
         if stop_reason := self._stop_reason(response):
             self.need = None
-            ending = {"results": self._results, "steps": self._steps, "stop_reason": stop_reason}
-            self.response = {**response, **ending}
+            results = [outcome.result for outcome in self.outcomes]
+            self.response = {**response, "results": results, "steps": self.steps, "stop_reason": stop_reason}
         else:
             rejection = response["error"] if response.get("rejected_calls") else None
             self.need = CallsNeeded(calls_of(response), rejection)
@@ -63,15 +63,18 @@ class Run:
             "confidence": self.response.get("confidence"),
             "seconds": outcome.seconds,
         }
-        self._steps.append(step)
-        self._results.append(outcome.result)
-        self._round.append(outcome)
+        shown, is_shortened = shortened(outcome.result, outcome.max_chars)
+        if is_shortened:
+            step["shortened"] = True
+        self.steps.append(step)
+        self.outcomes.append(outcome)
+        self._round.append(shown)
         if len(self._round) == len(calls):
             self._end_round(calls)
         return step
 
     def _end_round(self, calls: list[dict[str, Any]]) -> None:
-        outcomes, self._round = self._round, []
+        outcomes, shown, self._round = self.outcomes[-len(calls) :], self._round, []
         statuses = {_key(call): outcome.status for call, outcome in zip(calls, outcomes, strict=True)}
         succeeded = {key for key, status in statuses.items() if status == "ok"}
         if succeeded - self._succeeded:  # a new result may have removed the cause of an earlier failure
@@ -83,7 +86,7 @@ class Run:
         if any(outcome.status != "ok" for outcome in outcomes):
             self.plan.held.clear()  # the held calls counted on a result that did not come
         self.rounds += 1
-        self.need = TurnNeeded(encode_results([outcome.result for outcome in outcomes]))
+        self.need = TurnNeeded(json.dumps(shown, ensure_ascii=False))
 
     def _stop_reason(self, response: Response) -> str | None:
         calling = response.get("type") == "call" and response.get("function_calls")

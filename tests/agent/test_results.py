@@ -76,8 +76,8 @@ def test_depth_and_size_are_bounded(monkeypatch):
     for _ in range(5000):
         doubling = [doubling, doubling]
     assert b"nested too deeply" in strict_json(doubling)
-    assert jsonable(range(10**12))[-1] == "<more left out>"
-    assert jsonable(np.arange(10_000)).endswith("9999]")
+    assert jsonable(range(10**12))[-1] == "[... 999999999501 more left out, 1000000000000 in total ...]"
+    assert jsonable(np.arange(10_000))[-1].endswith("10000 in total ...]")
 
 
 def test_generators_are_not_consumed():
