@@ -21,8 +21,8 @@ _LEAST_TEMPERATURE = 1e-6  # a lower one is greedy in effect, and dividing by it
 
 def read_turns(fields: ChatFields, selector: Selector | None, max_new_tokens: int) -> list[TurnRequest]:
     """One request for each of the `n` choices. `max_new_tokens` applies if the fields set no limit."""
-    system, messages = read_messages(fields.messages)
     tools = read_tools(fields.tools)
+    system, messages = read_messages(fields.messages, tools)
     choice = read_tool_choice(fields.tool_choice, tools)
     answer_schema, instruction = _answer_format(fields.response_format)
     if fields.top_logprobs and not fields.logprobs:

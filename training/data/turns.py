@@ -1,28 +1,27 @@
-"""Read OpenAI chat messages, check each call against its tool, and pair the calls with their results."""
+"""Read a row's messages as the server reads a request's, and check that a model can learn from them."""
 
 import json
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 from needle.agent.chat.conversation import Call, Message
+from needle.agent.chat.message_fields import written_call
+from needle.agent.chat.message_reader import MessageReader
 from needle.agent.schema.json_schema import walk
 from needle.agent.schema.validation import argument_errors
 from needle.errors import DataError
-from needle.training.data.arguments import ArgumentTidier
+from needle.training.data.arguments import StoredArgumentTidier
 from needle.training.data.arrow_nulls import Schema
 from needle.training.data.values import (
     Fields,
     fields_of,
     is_context_only,
-    is_text_part,
-    kind_of,
     list_field,
     located,
+    plain,
     refuse_misnamed,
-    text_field,
-    unpacked,
 )
 
-_CALL_KEYS = {"name", "arguments", "id", "type", "index", "function"}
 _MESSAGE_FIELDS = {
     "role": ("from",),
     "content": ("value", "text"),
@@ -32,44 +31,22 @@ _MESSAGE_FIELDS = {
 }
 
 
-class _OpenCall(NamedTuple):
-    """A call whose result has not been read yet."""
-
-    position: int
-    id: Any
-    name: str
-
-
 def read_call(entry: Any, tools: tuple[Schema, ...], context: str, check: bool = True) -> Call:
     """A call, bare or in OpenAI's wrapper. `context` is the text before it.
 
     It must fit its tool, unless `check` is false, as for the rejected side of a preference pair.
     """
-    fields = fields_of(entry, "a call")
-    if "function" in fields:
-        fields = fields_of(fields["function"], '"function"')
-    name = text_field(fields, "name")
-    if not name:
-        raise DataError('a call has no "name"')
+    name, arguments, verbatim = written_call(plain(entry))
     tool = next((tool for tool in tools if tool["name"] == name), None)
     if tool is None and check:
         names = ", ".join(tool["name"] for tool in tools[:10]) + (", ..." if len(tools) > 10 else "")
         raise DataError(f"call to undeclared tool {json.dumps(name)} (declared: {names or 'none'})")
     with located(f"call to {name}"):
-        return Call(name, _read_arguments(fields, tool or {"parameters": {}}, context, check))
-
-
-def _read_arguments(fields: dict[str, Any], tool: Schema, context: str, check: bool) -> dict[str, Any]:
-    if "arguments" not in fields and (unknown := sorted(fields.keys() - _CALL_KEYS)):
-        raise DataError(f'unknown key {json.dumps(unknown[0])}: did you mean "arguments"?')
-    stored = fields.get("arguments", "")
-    arguments = {} if stored == "" else unpacked(stored, "arguments")
-    if not isinstance(arguments, dict):
-        raise DataError(f'"arguments" must be an object, not {kind_of(arguments)}')
-    arguments = ArgumentTidier(tool["parameters"], isinstance(stored, str), context).tidy(arguments)
-    if check and (errors := argument_errors(_without_time_formats(tool), arguments)):
-        raise DataError("; ".join(errors))
-    return arguments
+        tidier = StoredArgumentTidier(tool["parameters"] if tool else {}, verbatim, context)
+        arguments = tidier.tidy(plain(arguments))
+        if tool and check and (errors := argument_errors(_without_time_formats(tool), arguments)):
+            raise DataError("; ".join(errors))
+    return Call(name, arguments)
 
 
 def _without_time_formats(tool: Schema) -> Schema:
@@ -88,10 +65,10 @@ def read_chat(
 
     Each entry has the "number" of the message that it came from in the row, which errors give.
     """
-    chat = _Chat(tools, check_calls)
-    for position, entry in enumerate(entries):
+    chat = _RowReader(tools, check_calls)
+    for entry in entries:
         with located(f"message {entry['number']}"):
-            chat.add(entry, is_first=position == 0)
+            chat.add(entry)
     chat.close_calls(may_lack_results=True)
     if not any(message.role == "assistant" for message in chat.messages):
         raise DataError("the row has no assistant message, so there is nothing to score or learn")
@@ -100,82 +77,34 @@ def read_chat(
     return chat.system, tuple(chat.messages)
 
 
-class _Chat:
-    def __init__(self, tools: tuple[Schema, ...], check_calls: bool) -> None:
-        self.system = ""
-        self.messages: list[Message] = []
-        self._tools, self._check_calls = tools, check_calls
-        self._open_calls: list[_OpenCall] = []
-        self._results: dict[int, Message] = {}
+class _RowReader(MessageReader):
+    """It refuses more than the server does, and never reads a message in another way."""
 
-    def add(self, entry: Any, is_first: bool) -> None:
+    def __init__(self, tools: tuple[Schema, ...], check_calls: bool) -> None:
+        super().__init__(tools)
+        self._tools, self._check_calls = tools, check_calls
+
+    def add(self, entry: Any, path: str = "") -> None:
         fields = fields_of(entry, "a message")
         refuse_misnamed(fields, _MESSAGE_FIELDS)
-        role = fields.get("role")
-        if role not in ("system", "developer", "user", "assistant", "tool"):
+        if fields.get("role") == "assistant":
+            self._add_turn(fields)
+            return
+        if fields.get("role") in ("system", "developer") and any(m.is_target for m in self.messages):
             raise DataError(
-                f'"role" must be system, developer, user, assistant or tool, not {json.dumps(role)}'
+                "a system message joins the system prompt, which the assistant's earlier turns did not read; "
+                'give those "weight": 0, or move it before them'
             )
-        if role == "assistant":
-            self._add_assistant(fields)
-        elif fields.get("tool_calls"):
-            raise DataError(f'a {role} message cannot have "tool_calls"')
-        elif "content" not in (entry if role == "tool" else fields):  # A tool may return null.
-            raise DataError(f'a {role} message needs "content"')
-        elif role == "tool":
-            self._add_result(fields)
-        elif role == "user":
-            self.close_calls(may_lack_results=True)
-            self.messages.append(Message("user", text_field(fields, "content")))
-        elif is_first:
-            self.system = text_field(fields, "content")
-        else:
-            raise DataError(f"a {role} message must be the first message")
+        super().add(entry)
 
-    def close_calls(self, may_lack_results: bool) -> None:
-        """Add the last turn's results. Its calls must all have one, or none if they were never run."""
-        if self._open_calls and (self._results or not may_lack_results):
-            raise DataError(f"the call to {self._open_calls[0].name} has no result")
-        self.messages += [self._results[position] for position in sorted(self._results)]
-        self._open_calls, self._results = [], {}
+    def read_call(self, entry: Any) -> Call:
+        context = "\n".join(message.content for message in self.messages)
+        return read_call(entry, self._tools, context, self._check_calls)
 
-    def _add_assistant(self, fields: dict[str, Any]) -> None:
-        self.close_calls(may_lack_results=False)
+    def _add_turn(self, fields: Fields) -> None:
         if not self.messages:
             raise DataError("a user message must come before the first assistant message")
-        if "content" not in fields and "tool_calls" not in fields:
+        if not fields.keys() & {"content", "tool_calls", "refusal"}:
             raise DataError('an assistant message needs "content" or "tool_calls"')
-        entries = list_field(fields, "tool_calls")
-        context = "\n".join(message.content for message in self.messages) if entries else ""
-        calls = tuple(read_call(entry, self._tools, context, self._check_calls) for entry in entries)
-        self._open_calls = [_OpenCall(i, entries[i].get("id"), call.name) for i, call in enumerate(calls)]
-        reasoning = text_field(fields, "reasoning") or text_field(fields, "reasoning_content")
-        content = text_field(fields, "content")
-        self.messages.append(Message("assistant", content, calls, reasoning, is_context_only(fields)))
-
-    def _add_result(self, fields: dict[str, Any]) -> None:
-        candidates = self._open_calls
-        if not candidates:
-            raise DataError("a tool result has no call to answer")
-        if "tool_call_id" in fields and any(call.id is not None for call in candidates):
-            candidates = [call for call in candidates if call.id == fields["tool_call_id"]]
-            if not candidates:
-                raise DataError(
-                    f"tool_call_id {json.dumps(fields['tool_call_id'])} matches no unanswered call"
-                )
-        elif any(tool["name"] == fields.get("name") for tool in self._tools):
-            candidates = [call for call in candidates if call.name == fields["name"]]
-            if not candidates:
-                raise DataError(f"the result of {fields['name']} matches no unanswered call")
-        call = next((call for call in candidates if call.name == fields.get("name")), candidates[0])
-        self._open_calls.remove(call)
-        self._results[call.position] = Message("tool", _result_text(fields))
-
-
-def _result_text(fields: dict[str, Any]) -> str:
-    content = fields.get("content")
-    if isinstance(content, str) or (
-        isinstance(content, list) and content and all(map(is_text_part, content))
-    ):
-        return text_field(fields, "content")
-    return json.dumps(content, ensure_ascii=False)
+        super().add(fields | {"tool_calls": list_field(fields, "tool_calls")})
+        self.messages[-1] = replace(self.messages[-1], context_only=is_context_only(fields))

@@ -9,24 +9,15 @@ from difflib import get_close_matches
 from math import isfinite
 from typing import Any
 
+from needle.agent.chat.message_fields import MAX_ENCODINGS, Fields, kind_of, text_of
+from needle.agent.chat.message_fields import fields_of as fields_of
 from needle.errors import DataError, ToolError
 from needle.training.data.timestamps import Timestamp
-
-Fields = dict[str, Any]  # a row, a message or a call
 
 MAX_DEPTH = 64
 TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 # At this similarity "sytem" and "tool" count as misspelled keys, while "system_id" and "reason" do not.
 _MISSPELLING_SIMILARITY = 0.82
-_MAX_ENCODINGS = 3  # how many times a value may have been encoded as JSON
-_KINDS = {
-    str: "text",
-    Timestamp: "a timestamp",
-    list: "a list",
-    dict: "an object",
-    bool: "a boolean",
-    type(None): "null",
-}
 
 
 @contextmanager
@@ -36,10 +27,6 @@ def located(place: str) -> Iterator[None]:
         yield
     except (DataError, ToolError) as error:
         raise DataError(f"{place}: {error}") from None
-
-
-def kind_of(value: Any) -> str:
-    return _KINDS.get(type(value), "a number")
 
 
 def parse_json(text: str) -> Any:
@@ -93,17 +80,10 @@ def _whole_characters(text: str) -> str:
 def unpacked(value: Any, name: str) -> Any:
     """The value of a field that may have been encoded as a JSON string, once or more than once."""
     with located(f'"{name}"'):
-        for _ in range(_MAX_ENCODINGS):
+        for _ in range(MAX_ENCODINGS):
             if isinstance(value, str):
                 value = parse_json(value)
         return plain(value)
-
-
-def fields_of(value: Any, what: str) -> dict[str, Any]:
-    """An object's fields, without the null ones, which Arrow adds for the keys that other rows have."""
-    if not isinstance(value, dict):
-        raise DataError(f"{what} must be an object, not {kind_of(value)}")
-    return {key: item for key, item in value.items() if item is not None}
 
 
 def list_field(fields: dict[str, Any], name: str) -> list[Any]:
@@ -114,25 +94,11 @@ def list_field(fields: dict[str, Any], name: str) -> list[Any]:
 
 
 def text_field(fields: dict[str, Any], name: str) -> str:
-    """Text that is given as a string or as OpenAI content parts. An absent field gives ""."""
+    """Like `text_of`, for a field that pandas or Arrow may have given one of its own types."""
     value = fields.get(name, "")
     if isinstance(value, date) or hasattr(value, "tolist"):
         value = plain(value)
-    if isinstance(value, str):
-        return str(plain(value))
-    if isinstance(value, list) and all(map(is_text_part, value)):
-        return plain("".join(part["text"] for part in value))
-    if isinstance(value, list):
-        raise DataError(f'"{name}" holds a part that is not {{"type": "text", "text": ...}}')
-    raise DataError(f'"{name}" must be text, not {kind_of(value)}')
-
-
-def is_text_part(part: Any) -> bool:
-    return (
-        isinstance(part, dict)
-        and part.get("type") in ("text", "input_text", "output_text")
-        and isinstance(part.get("text"), str)
-    )
+    return plain(text_of({name: value}, name))
 
 
 def is_context_only(message: Fields) -> bool:

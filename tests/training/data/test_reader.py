@@ -104,7 +104,7 @@ def test_files_as_people_save_them(tmp_path, name, text, lines):
         chat(
             {
                 "role": "user",
-                "content": [{"type": "text", "text": text} for text in ROW["query"].partition("the")],
+                "content": [{"type": "text", "text": ROW["query"]}],
                 "tool_calls": None,
             },
             {**calling(("a", "light")), "refusal": None, "function_call": None, "annotations": []},
@@ -207,7 +207,7 @@ def nested(depth):
         (chat({"role": "user"}, DONE), 'a user message needs "content"'),
         (chat({**USER, "tool_calls": [CALL]}, DONE), 'cannot have "tool_calls"'),
         (chat({"role": "user", "content": [{"type": "image_url"}]}, DONE), "holds a part that is not"),
-        (chat(USER, {"role": "system", "content": "Hi"}, DONE), "must be the first message"),
+        (chat(USER, DONE, {"role": "system", "content": "Hi"}, USER, DONE), "earlier turns did not read"),
         (chat(USER, DONE, result("1")), "no call to answer"),
         (chat(USER, calling(("a", "ping")), result("1", "b")), '"b" matches no unanswered call'),
         (chat(USER, calling(("a", "ping")), DONE), "the call to ping has no result"),
