@@ -11,17 +11,17 @@ from needle.agent.chat.conversation import Conversation, Message
 from needle.agent.decoding.response import Response, failure
 from needle.agent.endpoint.client import MAX_RETRIES, ChatClient
 from needle.agent.endpoint.dialect import Dialect, needs_our_dialect
-from needle.agent.endpoint.replies import BadReply, EndpointError, RejectedRequest, TemporaryFailure
+from needle.agent.endpoint.replies import (
+    BadReply,
+    EndpointError,
+    ModelFailure,
+    RejectedRequest,
+    TemporaryFailure,
+)
 from needle.errors import NeedleError
 
 MAX_CONCURRENCY = 64
 _BYTES_A_TOKEN = 3
-# These rejections are limits of the model, and are scored as they are for a local one.
-_MODEL_LIMITS = {
-    "context_length_exceeded": "context_overflow",
-    "exceed_context_size_error": "context_overflow",
-    "bad_tools": "bad_tools",
-}
 _TRIAL_TOOL = {"name": "ping", "description": "Ping.", "parameters": {"type": "object", "properties": {}}}
 _TRIAL = Conversation((_TRIAL_TOOL,), (Message("user", "Say OK."),))
 _TRIAL_RETRIES = 2
@@ -100,9 +100,6 @@ class EndpointBackend:
         try:
             return self._ask(request, MAX_RETRIES, abandoned)
         except (BadReply, RejectedRequest, TemporaryFailure) as error:
-            labels = error.labels if isinstance(error, RejectedRequest) else ()
-            if code := next((_MODEL_LIMITS[label] for label in labels if label in _MODEL_LIMITS), None):
-                return failure(code, str(error)) | {"confidence": 0.0 if self._dialect.is_needle else None}
             # After an outage, only an answer that is newer than this request shows that the server works.
             self._check_endpoint(
                 request, answers_before if isinstance(error, TemporaryFailure) else 0, abandoned
@@ -127,9 +124,12 @@ class EndpointBackend:
         while True:
             try:
                 completion = self._client.complete(dialect.body(request), retries, abandoned)
+            except ModelFailure as error:
+                self._answers += 1
+                return failure(error.code, str(error)) | {"confidence": 0.0 if dialect.is_needle else None}
             except RejectedRequest as rejection:
                 other = dialect.after_rejection(rejection, request)
-                if other == dialect or rejection.labels & _MODEL_LIMITS.keys():
+                if other == dialect:
                     raise
                 dialect = other
                 continue

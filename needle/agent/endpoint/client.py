@@ -13,10 +13,12 @@ from typing import Any
 import urllib3
 from urllib3.exceptions import HTTPError, LocationParseError, NewConnectionError, SSLError
 
+from needle.agent.endpoint.model_failures import model_failure_code
 from needle.agent.endpoint.replies import (
     BadReply,
     Completion,
     EndpointError,
+    ModelFailure,
     RejectedRequest,
     TemporaryFailure,
     as_object,
@@ -153,9 +155,13 @@ class ChatClient:
         message = f"{self.name} answered {what}: {said or 'no reason'}"
         if labels & _LASTING_ERRORS:
             return EndpointError(message)
+        # A gateway may put the words of the server behind it in `metadata.raw`.
+        words = f"{fields.get('message') or error} {as_object(fields.get('metadata')).get('raw')}"
+        if code := model_failure_code(status, labels, words):
+            return ModelFailure(code, f"{self.name} answered {what}", said)
         if status in _TEMPORARY_STATUSES or (status == 200 and labels & _TEMPORARY_ERRORS):
             return TemporaryFailure(message, requested_wait(response.headers))
-        return RejectedRequest(message, labels) if status in _REJECTING_STATUSES else EndpointError(message)
+        return RejectedRequest(message) if status in _REJECTING_STATUSES else EndpointError(message)
 
 
 def _completions_url(endpoint: str) -> urllib3.util.Url:

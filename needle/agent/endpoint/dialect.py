@@ -28,7 +28,10 @@ class Dialect:
         """The dialect in which to try the request again. It is this one if no other could help."""
         if self.limit_field == "max_tokens" and "max_completion_tokens" in str(rejection):
             return replace(self, limit_field="max_completion_tokens")
-        has_odd_name = not all(_PLAIN_NAME.fullmatch(tool["name"]) for tool in request.conversation.tools)
+        # The model may have made up a name in an earlier turn, and that episode must be scored too.
+        called = [call.name for message in request.conversation.messages for call in message.calls]
+        names = [*called, *(tool["name"] for tool in request.conversation.tools)]
+        has_odd_name = not all(map(_PLAIN_NAME.fullmatch, names))
         return replace(self, needs_plain_names=True) if has_odd_name and not self.is_needle else self
 
     def body(self, request: TurnRequest) -> dict[str, Any]:

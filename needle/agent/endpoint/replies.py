@@ -1,4 +1,4 @@
-"""What a chat completions server can answer: a completion, or one of four kinds of failure."""
+"""What a chat completions server can answer: a completion, or one of five kinds of failure."""
 
 import re
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Any
 import urllib3
 from urllib3.exceptions import InvalidHeader
 
+from needle.agent.endpoint.model_failures import model_failure_code
 from needle.errors import NeedleError
 
 _DECIMAL = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*")
@@ -24,16 +25,20 @@ class BadReply(Exception):
         self.reason = reason
 
 
+class ModelFailure(BadReply):
+    """The server reports its model's own mistake or limit. `code` is a local model's `error_code` for it."""
+
+    def __init__(self, code: str, reason: str, detail: str = "") -> None:
+        super().__init__(reason, detail)
+        self.code = code
+
+
 class EndpointError(NeedleError):
     """Unless it is one of the subclasses, every request would fail in this way, as with a wrong key."""
 
 
 class RejectedRequest(EndpointError):
-    """The server found fault with this request. `labels` has the `code` and the `type` of its error."""
-
-    def __init__(self, message: str, labels: set[str]) -> None:
-        super().__init__(message)
-        self.labels = labels
+    """The server found fault with this request."""
 
 
 class TemporaryFailure(EndpointError):
@@ -56,10 +61,13 @@ class Completion:
 
 def read_choice(choice: dict[str, Any], server_name: str, shown: Callable[[object], str]) -> Completion:
     message, finish_reason = as_object(choice.get("message")), choice.get("finish_reason")
+    # Gemini gives its own reason, which a gateway passes on beside "error".
+    if code := model_failure_code(200, set(), f"{finish_reason} {choice.get('native_finish_reason')}"):
+        raise ModelFailure(code, "the model wrote a call that the server cannot parse")
     if finish_reason == "error":
         raise TemporaryFailure(f"{server_name} reported that its model failed while writing")
     if finish_reason == "content_filter":
-        raise BadReply("the server's content filter stopped the reply")
+        raise ModelFailure("truncated", "the server's content filter stopped the reply")
     if not message:
         raise BadReply("the reply is not a chat completion")
     content, calls = message.get("content"), message.get("tool_calls")
@@ -72,7 +80,7 @@ def read_choice(choice: dict[str, Any], server_name: str, shown: Callable[[objec
         shown(refusal) if refusal else "",
         reasoning if isinstance(reasoning, str) else "",
         [as_object(as_object(call).get("function")) for call in calls] if isinstance(calls, list) else [],
-        finish_reason == "length",
+        finish_reason in ("length", "model_length"),  # the latter is Mistral's
         as_object(choice.get("needle")),
     )
 

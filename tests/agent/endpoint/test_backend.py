@@ -32,6 +32,24 @@ def rejection(message, status=400, **fields):
     return Reply({"error": {"message": message, **fields}}, status)
 
 
+VLLM = "'max_completion_tokens' is too large: 256. This model's maximum context length is 512 tokens"
+OVERFLOWS = [
+    rejection("Too long.", code="context_length_exceeded"),
+    Reply({"object": "error", "message": VLLM, "type": "BadRequestError", "code": 400}, 400),
+    rejection("The decoder prompt (length 900) is longer than the maximum model length of 512."),
+    rejection("The input (900 tokens) is longer than the model's context length (512 tokens)."),
+    rejection("the request exceeds the available context size", 500),
+    rejection("Provider returned error", 200, code=400, metadata={"raw": "prompt is too long: 900 tokens"}),
+]
+UNPARSED = [
+    rejection("Failed to parse input at pos 12: <tool_call>", 500, code=500, type="server_error"),
+    Reply({"error": "failed to parse JSON: unexpected end of JSON input"}, 500),
+    rejection("error parsing tool call: raw='{', err=unexpected end of JSON input", 500),
+    rejection("XML syntax error on line 3: unexpected EOF", 500),
+    rejection("Please adjust your prompt.", code="tool_use_failed"),
+]
+
+
 def ask(url, *conversations, options=TurnOptions(), **settings):  # noqa: B008
     backend = EndpointBackend(url, "theirs", **{"concurrency": 1} | settings)
     return [turn.response for turn in backend.generate(TurnRequest(each, options) for each in conversations)]
@@ -84,7 +102,11 @@ def test_a_request_has_only_the_fields_of_openai_s_api(mock):
         (completion("Hi.", reasoning_content="Hm."), {"type": "respond", "text": "Hi.", "reasoning": "Hm."}),
         (completion(None, refusal="No."), {"text": "No.", "success": True}),
         (completion(None), {"text": "", "success": True}),
-        (rejection("Too long.", code="context_length_exceeded"), {"error_code": "context_overflow"}),
+        (completion("", "content_filter"), {"error_code": "truncated"}),
+        (completion("The order", "model_length"), {"error_code": "truncated"}),
+        (completion(None, "function_call_filter: MALFORMED_FUNCTION_CALL"), {"error_code": "malformed_call"}),
+        *((reply, {"error_code": "context_overflow"}) for reply in OVERFLOWS),
+        *((reply, {"error_code": "malformed_call"}) for reply in UNPARSED),
     ],
 )
 def test_what_the_model_wrote_is_judged_as_a_local_model_s_is(mock, reply, expected):
@@ -100,7 +122,13 @@ def test_passing_faults_are_retried(mock):
 
 @pytest.mark.parametrize(
     "failing",
-    [[500] * 6, [400], [413], [BREAK_OFF], [Reply("<html>")], [completion("", "content_filter")]],
+    [
+        *([500] * 6, [400], [413], [BREAK_OFF], [Reply("<html>")]),
+        [rejection("The prompt was filtered.", code="content_filter")],
+        [rejection("Failed to parse the body as JSON")],
+        [rejection("Failed to parse tools: no name", 500)] * 6,
+        [rejection("Prompt is too long for this minute's quota.", 429)] * 6,
+    ],
 )
 def test_a_request_that_fails_alone_does_not_stop_the_others(mock, failing):
     mock.script = list(failing)
@@ -151,6 +179,14 @@ def test_names_that_the_server_refuses_are_changed_there_and_back(mock):
     mock.script = [strict] * 3
     responses = ask(mock.url, *[Conversation(tools, ASKED.messages)] * 2)
     assert [response["function_calls"][0]["name"] for response in responses] == ["orders.track"] * 2
+
+
+def test_a_name_that_the_model_made_up_does_not_get_its_episode_rejected(mock):
+    mock.script = [
+        lambda body: rejection("Bad name.") if "a.b" in json.dumps(body) else completion("No.")
+    ] * 2
+    earlier = Message("assistant", "", (Call("a.b", {}),)), Message("tool", "unknown tool")
+    assert ask(mock.url, ASKED.extended(*earlier))[0]["text"] == "No."
 
 
 def test_as_many_requests_run_at_once_as_were_asked_for(mock):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from chat_server import chat_server, completion
+from chat_server import Reply, chat_server, completion
 from environment_support import Locker
 from eval_support import ScriptedModel, run, sums, wrong_on
 
@@ -50,6 +50,14 @@ def test_failed_requests_are_not_scored_and_are_asked_again(mock, monkeypatch, t
     ScriptedModel(monkeypatch).reply = wrong_on(3)
     comparison = needle.compare(run(sums(6)), theirs)
     assert (comparison.summary["rows"], len(comparison.fixed), comparison.broken) == (6, 1, [])
+
+
+def test_errors_that_are_the_model_s_own_are_wrong_answers(mock):
+    overflow = Reply({"error": {"message": "This model's maximum context length is 512 tokens."}}, 400)
+    mock.script = adding({"1": overflow, "3": Reply({"error": {"message": "Failed to parse"}}, 500)})
+    result = run(sums(4), **mock.target)
+    assert [record["failure"] for record in result.records] == [None, "not_run", None, "format_failure"]
+    assert result.summary["overall"]["exact_match"]["value"] == 0.5 and len(mock.requests) == 4
 
 
 def test_an_episode_with_a_failed_request_is_played_again(mock, tmp_path):
