@@ -180,8 +180,7 @@ def test_a_withdrawal_gives_its_reason(backend, dictate):
     dictate(PING, "No.")
     backend.model = replace(backend.model, least_support=Support(2, 0, 0))
     response = answer(backend, WITH_TOOLS, return_details=True)
-    assert response["refusal_reason"].startswith("The model was unsure that any tool should be called (")
-    assert "required value" not in response["refusal_reason"]
+    assert response["refusal_reason"] == "The model was unsure that any tool should be called."
 
 
 def test_a_cancelled_turn_leaves_the_batch_and_the_other_goes_on(backend, dictate):

@@ -35,11 +35,7 @@ class Support(NamedTuple):
     def shortfall(self, least: "Support") -> str:
         """A sentence for each probability that does not reach its minimum."""
         parts = zip(_SHORTFALLS, self, least, strict=True)
-        return " ".join(
-            f"{cause} (support {mine:.3g}, where {needed:.3g} is needed)."
-            for cause, mine, needed in parts
-            if mine < needed
-        )
+        return " ".join(f"{cause}." for cause, mine, needed in parts if mine < needed)
 
 
 def support_of(

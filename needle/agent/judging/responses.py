@@ -38,7 +38,7 @@ def withdrawal(response: Response, decline: Decline, acceptance: float) -> Respo
 
 
 def explanation(verdict: Verdict) -> str:
-    """For a person who is inspecting a decline."""
+    """For a person who is inspecting a decline. Its one figure is the response's confidence."""
     reason, _, parameter = verdict.decline or Decline("")
     finding = _FINDINGS[reason].format(parameter)
-    return f"The judge found that {finding}. It gave the call a probability of {verdict.acceptance:.2g}."
+    return f"The judge found that {finding}."
