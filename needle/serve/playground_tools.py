@@ -1,18 +1,31 @@
-"""The text in the playground's editor of tools: checking it, with a line for each problem, and writing it."""
+"""The text in the playground's editor of tools: checking it, with a place for each problem, and writing it."""
 
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from needle.agent.catalogue import build_catalogue
 from needle.agent.decoding.json_grammar import check_writable
+from needle.agent.listings import _unwrapped
 from needle.errors import ToolError
 from needle.serve.tools import MAX_TOOLS
 
 MAX_PROBLEMS = 20
 _MAX_INLINE_CHARS = 40
-_SEPARATOR = re.compile(r"[\s,]*")
+_LISTING_DEPTH = 3  # an envelope, its list of tools, and a tool
+_VALUE = re.compile(r"[^\s,:]")
+_DECODER = json.JSONDecoder()
+_PARTIAL = (
+    "This list is partial: it has a nextCursor, so the MCP server has more tools. "
+    "Paste all its pages as one JSON list to use them all."
+)
+
+
+class _Span(NamedTuple):
+    value: Any
+    start: int
+    end: int
 
 
 def check_tools(text: str) -> dict[str, Any]:
@@ -20,17 +33,19 @@ def check_tools(text: str) -> dict[str, Any]:
 
     It takes every form of JSON that `build_catalogue` takes, and never runs anything.
     """
-    text = text.removeprefix("\ufeff")
+    text = re.sub("^\ufeff", " ", text)  # a space keeps the offsets
     schemas: dict[str, dict[str, Any]] = {}
     problems: list[dict[str, Any]] = []
     try:
-        entries = list(_entries(text))
+        entries, is_partial = _entries(text)
     except json.JSONDecodeError as error:
-        message = f"invalid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
-        entries, problems = [], [_problem(text, error.pos, message)]
+        message = f"invalid JSON: {error.msg.removesuffix(' at')}"
+        end = error.pos + len(text[error.pos :][:_MAX_INLINE_CHARS].partition("\n")[0])
+        entries, is_partial, problems = [], False, [_problem(text, error.pos, end, message)]
     except (ValueError, RecursionError):
-        entries, problems = [], [_problem(text, 0, "the JSON is nested too deeply, or a number is too long")]
-    for offset, entry in entries:
+        message = "the JSON is nested too deeply, or a number is too long"
+        entries, is_partial, problems = [], False, [_problem(text, 0, 0, message)]
+    for entry, start, end in entries:
         try:
             for schema in build_catalogue([entry]).schemas:
                 check_writable(schema)
@@ -39,33 +54,48 @@ def check_tools(text: str) -> dict[str, Any]:
                 if len(schemas) == MAX_TOOLS + 1:
                     raise ToolError(f"a request can have at most {MAX_TOOLS:,} tools")
         except ToolError as error:
-            problems.append(_problem(text, offset, str(error)))
+            problems.append(_problem(text, start, end, str(error)))
             if len(problems) == MAX_PROBLEMS:
                 break
     wrapped = [{"type": "function", "function": schema} for schema in schemas.values()]
     tools = json.dumps(wrapped, ensure_ascii=False) if wrapped and not problems else ""
-    return {"tools": tools, "count": len(schemas), "problems": problems}
+    return {"tools": tools, "count": len(schemas), "problems": problems, "notice": _PARTIAL * is_partial}
 
 
-def _entries(text: str) -> Iterator[tuple[int, Any]]:
-    """Each item of a JSON list with its offset in the text. Any other value is a single entry."""
+def _entries(text: str) -> tuple[list[_Span], bool]:
+    """Each tool with its place, also inside a listing, and whether the last listing has more pages."""
     if not text.strip():
-        return
-    value, offset = json.loads(text), len(text) - len(text.lstrip())
-    if not isinstance(value, list):
-        yield offset, value
-        return
-    decoder, offset = json.JSONDecoder(), offset + 1
-    for item in value:
-        separator = _SEPARATOR.match(text, offset)
-        start = separator.end() if separator else offset
-        yield start, item
-        _, offset = decoder.raw_decode(text, start)
+        return [], False
+    whole = _Span(json.loads(text), len(text) - len(text.lstrip()), len(text.rstrip()))
+    entries, is_partial = [], False
+    for item in _parts(text, whole) if isinstance(whole.value, list) else [whole]:
+        try:
+            listed, is_partial = _unwrapped(item.value)
+        except ToolError:  # checking the item reports it
+            listed = [item.value]
+        inside = _nested_parts(text, item)
+        entries += [next(span for span in inside if span.value == tool) for tool in listed]
+    return entries, is_partial
 
 
-def _problem(text: str, offset: int, message: str) -> dict[str, Any]:
-    line, column = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
-    return {"line": line, "column": column, "message": message}
+def _parts(text: str, span: _Span) -> Iterator[_Span]:
+    """The items of a list, or the keys and values of an object."""
+    offset = span.start + 1
+    while isinstance(span.value, list | dict) and (found := _VALUE.search(text, offset, span.end - 1)):
+        value, offset = _DECODER.raw_decode(text, found.start())
+        yield _Span(value, found.start(), offset)
+
+
+def _nested_parts(text: str, span: _Span, depth: int = _LISTING_DEPTH) -> Iterator[_Span]:
+    yield span
+    for part in _parts(text, span) if depth else ():
+        yield from _nested_parts(text, part, depth - 1)
+
+
+def _problem(text: str, start: int, end: int, message: str) -> dict[str, Any]:
+    line, before = text.count("\n", 0, start) + 1, text[text.rfind("\n", 0, start) + 1 : start]
+    place = f"Line {line}, column {len(before) + 1}" if before.strip() else f"Line {line}"
+    return {"start": start, "end": end, "place": place, "message": message}
 
 
 def editable_text(value: Any, indent: str = "") -> str:

@@ -12,7 +12,7 @@ from playground_support import forecaster
 from scripted_backend import ScriptedBackend
 
 from needle.agent.catalogue import build_catalogue
-from needle.serve import playground_api
+from needle.serve import playground_runs
 from needle.serve.playground_tools import MAX_PROBLEMS, check_tools, editable_text
 from needle.training.data import read_examples
 
@@ -128,7 +128,7 @@ def test_nothing_runs_unless_the_server_was_given_functions(tools):
 
 
 def test_tools_that_hang_are_limited_and_do_not_keep_the_server_from_stopping(monkeypatch):
-    monkeypatch.setattr(playground_api, "MAX_RUNNING_TOOLS", 1)
+    monkeypatch.setattr(playground_runs, "MAX_RUNNING_TOOLS", 1)
     threads, release = queue.Queue(), threading.Event()
 
     def wait():
@@ -147,6 +147,16 @@ def test_tools_that_hang_are_limited_and_do_not_keep_the_server_from_stopping(mo
             assert first.result().status == 503
         finally:
             release.set()
+
+
+def test_requests_with_one_id_share_a_run_and_resuming_starts_none(url):
+    RAN.clear()
+    call = HALVE | {"id": "once"}
+    assert post(url, "run", call | {"resume": True}).json()["error"]["code"] == "unknown_run"
+    with ThreadPoolExecutor() as clients:
+        replies = list(clients.map(lambda body: post(url, "run", body).json(), [call] * 4))
+    assert replies == [post(url, "run", call | {"resume": True}).json()] * 4
+    assert RAN == [(8, 2)]
 
 
 def test_a_row_learns_only_its_last_turn(url):
@@ -177,38 +187,56 @@ def test_pasted_tools_are_read_in_the_usual_forms(text):
 
 
 @pytest.mark.parametrize(
-    ("text", "line", "column", "cause"),
+    ("text", "place", "marked", "cause"),
     [
-        ('[\n {"name": "a"}\n {"name": "b"}]', 3, 2, "Expecting ',' delimiter"),
-        ('[{"name": "a"},\n\n  {"name": "a"}]', 3, 3, "also named 'a'"),
-        ('[{"name": "a,]"}, 3]', 1, 19, "got 3"),
-        ('\n{"mcpServers": {"a": {"command": "true"}}}', 2, 1, ""),
-        ('"tools.py"', 1, 1, "must be JSON"),
-        ("[" * 100_000, 1, 1, "nested too deeply"),
-        ('[{"name": "a", "parameters": {"properties": {"\\ud800": {}}}}]', 1, 2, "not JSON"),
+        ('[\n {"name": "a"}\n {"name": "b"}]', "Line 3", '{"name": "b"}]', "Expecting ',' delimiter"),
+        ('[{"name": "a"},\n\n  {"name": "a"}]', "Line 3", '{"name": "a"}', "also named 'a'"),
+        ('[{"name": "a,]"}, 3]', "Line 1, column 19", "3", "got 3"),
+        ('\n{"mcpServers": {"a": {"command": "true"}}}', "Line 2", "", ""),
+        ('\ufeff{"tools": [{"name": "a"},{"name": "a"}]}', "Line 1, column 27", '{"name": "a"}', "named"),
+        ('{"jsonrpc": "2.0", "error": {"code": 1}}', "Line 1", "", "error reply"),
+        ('"tools.py"', "Line 1", '"tools.py"', "must be JSON"),
+        ("[" * 100_000, "Line 1", "", "nested too deeply"),
+        (
+            '[{"name": "a", "parameters": {"properties": {"\\ud800": {}}}}]',
+            "Line 1, column 2",
+            "",
+            "not JSON",
+        ),
     ],
-    ids=range(7),
+    ids=range(9),
 )
-def test_a_problem_has_its_place(url, text, line, column, cause):
+def test_a_problem_has_its_place(url, text, place, marked, cause):
     checked = post(url, "tools", {"text": text}).json()
     (problem,) = checked["problems"]
-    assert (checked["tools"], problem["line"], problem["column"]) == ("", line, column)
+    assert (checked["tools"], problem["place"]) == ("", place)
+    assert not marked or text[problem["start"] : problem["end"]] == marked
     assert cause in problem["message"]
 
 
-def test_each_bad_tool_is_found_on_its_own_line():
+def test_each_bad_tool_is_found_in_any_listing_and_layout():
     rng = random.Random(0)
-    for _ in range(20):
-        lines, bad = [], []
-        for number in range(rng.randrange(1, 8)):
-            is_bad = rng.random() < 0.4
-            bad += [len("".join(lines).splitlines()) + 2] * is_bad
-            tool = {"name": "" if is_bad else f"t{number}", "description": rng.choice(['"], {', "é😀", "\n"])}
-            lines.append(json.dumps(tool, indent=rng.choice([None, 1]), ensure_ascii=False) + ",\n")
-        problems = check_tools("[\n" + "".join(lines).removesuffix(",\n") + "]")["problems"]
-        assert [problem["line"] for problem in problems] == bad
+    listings = [
+        lambda tools: tools,
+        lambda tools: {"jsonrpc": "2.0", "id": [1], "result": {"tools": tools}},
+        lambda tools: [{"tools": tools[:2], "nextCursor": "x"}, {"tools": tools[2:]}],
+        lambda tools: [{"functionDeclarations": tools}],
+    ]
+    for _ in range(40):
+        tools = [
+            {
+                "name": f"t{number}",
+                "description": rng.choice(['"], {', "é😀", "\n", ": ,"]),
+                "parameters": {"properties": {"a": {"type": rng.choice(["string", "strung"])}}},
+            }
+            for number in range(rng.randrange(1, 8))
+        ]
+        text = json.dumps(rng.choice(listings)(tools), indent=rng.choice([None, 1]), ensure_ascii=False)
+        checked = check_tools(text)
+        marked = [json.loads(text[problem["start"] : problem["end"]]) for problem in checked["problems"]]
+        assert (marked, checked["notice"]) == ([tool for tool in tools if "strung" in str(tool)], "")
     assert len(check_tools(json.dumps([{}] * 100))["problems"]) == MAX_PROBLEMS
-    assert check_tools(" \n") == {"tools": "", "count": 0, "problems": []}
+    assert check_tools(" \n") == {"tools": "", "count": 0, "problems": [], "notice": ""}
 
 
 def test_editable_text_is_the_same_json():

@@ -10,10 +10,10 @@ TOKEN = "test-token"  # runs tools where there is no API key; the page takes it 
 
 
 @contextmanager
-def live_server(backends, **options):
+def live_server(backends, port=0, **options):
     """Yields the URL, without "/v1". `backends` maps names to backends, and `options` go to `create_app`."""
     server = Server(create_app(backends, **{"token": TOKEN} | options))
-    with listen("127.0.0.1", 0) as listener:  # it holds connections until the server has started
+    with listen("127.0.0.1", port) as listener:  # it holds connections until the server has started
         url = url_of(listener)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

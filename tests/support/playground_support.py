@@ -9,7 +9,7 @@ from scripted_backend import ScriptedBackend, response
 from needle.agent.backend import FinishedTurn, TextPiece
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     return {"name": name, "arguments": arguments}
 
 
@@ -48,17 +48,21 @@ def button(scope, name):
     return scope.get_by_role("button", name=name, exact=True)
 
 
+def message(page):
+    return page.get_by_label("Message", exact=True)
+
+
 def say(page, text):
     """Sends a message, waits for its turn to end, and returns the last reply."""
     turns = page.locator(".turn").count()
-    page.get_by_label("Message", exact=True).fill(text)
+    message(page).fill(text)
     page.keyboard.press("Enter")
     return finished_turn(page, turns + 1)
 
 
 def finished_turn(page, number):
     expect(page.locator(".turn")).to_have_count(number)
-    expect(button(page, "Send")).to_be_visible()
+    expect(button(page, "Send")).to_be_enabled()
     return page.locator(".reply").last
 
 

@@ -1,15 +1,17 @@
 // Requests to the server. Paths are relative, so the page also works behind a proxy's prefix.
 
 import { askForKey, currentKey } from "./api-key.js";
+import { keepLargeIntegers } from "./calls.js";
 
 export class RequestError extends Error {
-  constructor(message, param = null) {
+  /** `status` is undefined if no response came. */
+  constructor(message, { status, param, code } = {}) {
     super(message);
-    this.param = param;
+    Object.assign(this, { status, param, code });
   }
 }
 
-/** The response to a GET, or to a POST of JSON text. On a 401 it asks for the key and tries again. */
+/** The response to a GET, or to a POST of JSON text. If the key is refused, it asks for one and tries again. */
 async function respond(path, body, signal) {
   const key = currentKey();
   const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
@@ -17,12 +19,16 @@ async function respond(path, body, signal) {
     throw new RequestError("The server cannot be reached. Is needle serve still running?");
   });
   if (response.ok) return response;
-  if (response.status === 401) {
-    if (await askForKey(key)) return respond(path, body, signal);
-    throw new RequestError("This server needs its API key.");
-  }
+  const { status } = response;
   const { error } = await response.json().catch(() => ({}));
-  throw new RequestError(error?.message ?? `The server answered with status ${response.status}.`, error?.param);
+  if (error?.code === "invalid_token") {
+    throw new RequestError("To run tools, open the address that the server printed, which has its token.", { status });
+  }
+  if (status === 401) {
+    if (await askForKey(key)) return respond(path, body, signal);
+    throw new RequestError("This server needs its API key.", { status });
+  }
+  throw new RequestError(error?.message ?? `The server answered with status ${status}.`, { ...error, status });
 }
 
 /** JSON text for `fields` and `tools`. The tools are JSON text already, and parsing could round their numbers. */
@@ -60,10 +66,4 @@ async function* linesOf(response) {
     unfinished = lines.pop();
     yield* lines;
   }
-}
-
-/** A reviver for JSON.parse, with which JSON.stringify writes such integers back digit for digit. */
-export function keepLargeIntegers(key, value, context) {
-  const isRounded = Number.isInteger(value) && !Number.isSafeInteger(value);
-  return isRounded && context ? JSON.rawJSON(context.source) : value;
 }

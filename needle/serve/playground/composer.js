@@ -1,7 +1,8 @@
 // The message box, and where the keyboard's focus goes as the chat moves on.
 
-import { isBusy, send, stop, updateWithUndo } from "./chat.js";
+import { isBusy, send, stop } from "./chat.js";
 import { byId, submitOnEnter, submitting } from "./dom.js";
+import { act } from "./history.js";
 import { showSetup } from "./setup.js";
 import { bind, onChange, state } from "./state.js";
 
@@ -17,7 +18,7 @@ export function startComposer() {
 
   let wasBusy = false;
   onChange(() => {
-    byId("send").hidden = isBusy();
+    byId("send").disabled = isBusy();
     byId("stop").hidden = !isBusy();
     const focused = document.activeElement;
     const isLost = focused === document.body || focused.hidden || focused.disabled;
@@ -28,7 +29,7 @@ export function startComposer() {
 }
 
 function newChat() {
-  if (state.entries.length) updateWithUndo({ entries: [] }, "The chat was cleared.");
+  act("The chat was cleared.", { entries: [] });
   showSetup(false);
   input.focus();
 }

@@ -1,54 +1,41 @@
 // Connects to the server and starts the parts of the page. state.js describes the data that they share.
 
-import { request } from "./api.js";
-import { updateWithUndo } from "./chat.js";
 import { startComposer } from "./composer.js";
 import { startCorrectionDialog } from "./correction.js";
-import { byId, option } from "./dom.js";
-import { setRunnableTools } from "./results-view.js";
-import { startRows } from "./rows.js";
-import { showSetup, startSetup } from "./setup.js";
-import { bind, isFirstVisit, state, update } from "./state.js";
+import { byId, pressButtonsOnce } from "./dom.js";
+import { startHistory } from "./history.js";
+import { startRowsDialog } from "./rows-dialog.js";
+import { refreshServer } from "./server.js";
+import { startSetup } from "./setup.js";
+import { update } from "./state.js";
 import { startToolsEditor } from "./tools-editor.js";
 import { startTranscript } from "./transcript.js";
 
-async function connect() {
+function connect() {
   byId("connection-status").textContent = "Connecting to the server…";
   byId("reconnect").hidden = true;
-  const replies = await Promise.all([request("v1/models"), request("playground/api/examples")]).catch((error) => {
+  refreshServer().then(start, (error) => {
     byId("connection-status").textContent = error.message;
     byId("reconnect").hidden = false;
     byId("reconnect").focus();
   });
-  if (replies) start(...replies);
 }
 
-function start(models, { examples, runnable }) {
+function start() {
   byId("connecting").hidden = true;
   byId("workspace").hidden = false;
-  setRunnableTools(runnable);
-  startExamples(examples);
-  startSetup(models.data.map((model) => model.id));
+  startSetup();
   startToolsEditor();
   startTranscript();
   startComposer();
-  update();
   startCorrectionDialog();
+  update();
+  // The user may be back from restarting the server. If it is down, the next request says so.
+  addEventListener("focus", () => refreshServer().catch(() => {}));
 }
 
-function startExamples(examples) {
-  const selected = () => examples.find((example) => example.name === state.example);
-  const contents = ({ tools, system, queries }) => ({ toolsText: tools, system, queries, entries: [] });
-  if (!selected()) state.example = examples[0].name;
-  if (isFirstVisit) Object.assign(state, contents(selected()));
-  byId("example").replaceChildren(...examples.map((example) => option(example.name)));
-  bind(byId("example"), "example");
-  byId("load-example").onclick = () => {
-    showSetup(false);
-    updateWithUndo(contents(selected()), "The example replaced the tools and the chat.");
-  };
-}
-
+pressButtonsOnce();
+startHistory();
+startRowsDialog(); // the rows can be downloaded even if the server does not answer
 byId("reconnect").onclick = connect;
-startRows(); // the rows can be downloaded even if the server does not answer
 connect();

@@ -1,13 +1,9 @@
-// Messages to the user: passing notices that may offer an undo, and warnings that stay.
+// Messages to the user: passing notices, and warnings that stay.
 
-import { button, byId, element } from "./dom.js";
+import { byId, element } from "./dom.js";
 
-export function notify(text = "", undo = null, place = byId("notice")) {
-  const undoing = () => {
-    place.replaceChildren();
-    undo();
-  };
-  place.replaceChildren(text, undo ? button("Undo", undoing) : "");
+export function notify(text = "") {
+  byId("notice").textContent = text;
 }
 
 /** Shows one warning for each `id`. With no content, it takes that warning away. */

@@ -1,6 +1,6 @@
 // One model's reply to one request, gathered from the chunks of its stream.
 
-import { chatChunks, keepLargeIntegers } from "./api.js";
+import { chatChunks } from "./api.js";
 
 /** `status` goes from "running" to "done", "stopped" or "failed". `details` is the choice's `needle` object. */
 export function newReply(model) {
@@ -36,16 +36,3 @@ function addChunk(reply, { choices: [choice], usage }) {
 }
 
 const withTextArguments = (call) => ({ name: call.name, arguments: JSON.stringify(call.arguments) });
-
-export const callText = (call) => `${call.name} ${call.arguments}`;
-
-/** Whether two replies make the same calls. As in an evaluation, the order of calls and of keys is ignored. */
-export function haveSameCalls(first, second) {
-  const sorted = (key, value) =>
-    value?.constructor === Object ? Object.fromEntries(Object.entries(value).sort(byKey)) : value;
-  const canonical = (call) => JSON.stringify([call.name, JSON.parse(call.arguments, keepLargeIntegers)], sorted);
-  const [a, b] = [first, second].map((reply) => reply.calls.map(canonical).sort().join("\n"));
-  return a === b;
-}
-
-const byKey = ([a], [b]) => (a < b ? -1 : 1);

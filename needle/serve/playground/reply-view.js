@@ -1,15 +1,16 @@
 // Draws one reply: its words and calls, why it refused or failed, and what the model was shown.
 
+import { callText } from "./calls.js";
 import { counted, element, hint } from "./dom.js";
-import { callText } from "./replies.js";
-import { save } from "./state.js";
+import { record } from "./state.js";
 
 const LOW_CONFIDENCE = 0.5;
 
 export function replyView(reply, id, actions) {
   const { details } = reply;
   const isDone = reply.status === "done";
-  const confidence = isDone && !details.error_code && confidenceView(details.confidence);
+  const label = details.withdrawn?.length ? "confidence in declining" : "confidence";
+  const confidence = isDone && !details.error_code && confidenceView(details.confidence, label);
   return element(
     "article",
     { id, className: "reply", ariaLabel: `Reply from ${reply.model}`, ariaBusy: String(reply.status === "running") },
@@ -32,11 +33,11 @@ function callView(call, share) {
   return element("div", { className: "call" }, line, element("pre", {}, call.arguments));
 }
 
-function confidenceView(share) {
+function confidenceView(share, label = "confidence") {
   const bar = element("span", { className: "bar" });
   bar.style.setProperty("--share", `${share * 100}%`);
   const className = share < LOW_CONFIDENCE ? "confidence low" : "confidence";
-  return element("span", { className }, `confidence ${(share * 100).toFixed(1)}%`, bar);
+  return element("span", { className }, `${label} ${(share * 100).toFixed(1)}%`, bar);
 }
 
 function statusView({ status, error, content, reasoning, calls, details }) {
@@ -88,7 +89,7 @@ function panel(reply, id, name, title, text) {
   const ontoggle = ({ target }) => {
     if (target.open && !reply.opened[name]) target.scrollIntoView({ block: "nearest" });
     reply.opened[name] = target.open;
-    save();
+    record();
   };
   const summary = element("summary", { id: `${id}-${name}` }, title);
   return element("details", { open: reply.opened[name], ontoggle }, summary, element("pre", { tabIndex: 0 }, text));

@@ -1,73 +1,99 @@
-// The results of a turn's calls: a form to type them or run the server's tools, and then the sent text.
+// The results of a turn's calls: a form to type them, run the server's tools or reject them, and then the sent text.
 
-import { request } from "./api.js";
-import { sendResults } from "./chat.js";
+import { callText } from "./calls.js";
+import { editResults, isBusy, reject, REJECTED, sendResults } from "./chat.js";
+import { callsOf, isLast, runKey, withResult } from "./conversation.js";
 import { button, element, hint, submitOnEnter, submitting } from "./dom.js";
-import { notify } from "./notices.js";
-import { callText } from "./replies.js";
-import { save, update } from "./state.js";
+import { isRunning, runCall, useResult } from "./runs.js";
+import { canRun } from "./server.js";
+import { record, state } from "./state.js";
 
-let runnable = new Set();
-const runningCalls = new WeakSet(); // kept outside the form, so that a redraw cannot allow a second run
-
-export const setRunnableTools = (names) => (runnable = new Set(names));
-
-export function sentResultsView(turn, calls) {
-  const result = (call, at) => element("div", {}, hint(resultLabel(call, at, calls)), element("pre", {}, turn.results[at]));
-  return element("div", { className: "results" }, calls.map(result));
+export function resultsView(turn, index) {
+  const calls = callsOf(turn);
+  if (!calls.length || turn.replies.some((reply) => reply.status === "running")) return null;
+  return isLast(index) ? formView(index, calls) : sentView(index, calls, turn.answered);
 }
 
-export function resultsForm(turn, calls) {
+/** A call that a correction or a choice of reply has taken out of the turn may already have acted. */
+export function droppedRunsView(turn) {
+  const kept = callsOf(turn).map((call) => call.run);
+  const runs = Object.entries(state.runs).filter(([key, run]) => key.startsWith(runKey(turn, "")) && !kept.includes(run));
+  return runs.map(([, run]) => hint(`${callText(run.call)} was run, and is no longer part of this turn.`));
+}
+
+function sentView(index, calls, wereSent) {
+  const resultView = (call) =>
+    element(
+      "div",
+      {},
+      hint(resultLabel(call, calls), !wereSent && ": none was sent."),
+      !wereSent && call.result && hint("This one was left behind:"),
+      call.result && element("pre", { tabIndex: 0 }, call.result),
+      runView(index, call),
+    );
+  const label = `${wereSent ? "Edit" : "Give"} ${calls.length > 1 ? "results" : "result"}`;
+  const edit = button(label, () => editResults(index), { id: `results-${index}`, disabled: isBusy() });
+  return element("div", { className: "results" }, calls.map(resultView), edit);
+}
+
+function formView(index, calls) {
   return element(
     "form",
     { className: "results", onsubmit: submitting(sendResults) },
-    calls.map((call, at) => resultField(turn, call, at, calls)),
+    calls.map((call, at) => fieldView(index, call, at, resultLabel(call, calls))),
     element("button", { id: "send-results", className: "primary" }, calls.length > 1 ? "Send results" : "Send result"),
   );
 }
 
 /** The arguments tell apart several calls to one tool. */
-function resultLabel(call, at, calls) {
-  const isRepeated = calls.some((other, position) => position !== at && other.name === call.name);
+function resultLabel(call, calls) {
+  const isRepeated = calls.some((other) => other !== call && other.name === call.name);
   return `Result of ${isRepeated ? callText(call) : call.name}`;
 }
 
-function resultField(turn, call, at, calls) {
+function fieldView(index, call, at, label) {
+  const { name, run } = call;
   const input = element("textarea", {
     id: `result-${at}`,
     className: "code",
     rows: 1,
-    required: true,
+    required: run?.result !== "",
     spellcheck: false,
-    placeholder: runnable.has(call.name) ? "Run it, or type a result" : "Type a result, as text or JSON",
-    value: turn.results[at] ?? "",
+    placeholder: canRun(name) && !run ? "Run it, or type a result" : "Type a result, as text or JSON",
+    value: call.result ?? "",
     onkeydown: submitOnEnter,
-    oninput: () => {
-      turn.results[at] = input.value;
-      save();
-    },
+    oninput: () => record({ entries: withResult(index, call.key, input.value) }),
   });
-  const label = element("label", {}, resultLabel(call, at, calls), input);
-  const runButton = button(runningCalls.has(call) ? "Running…" : "Run", () => run(turn, call, at), {
-    id: `run-${at}`,
-    className: "",
-    ariaLabel: `Run ${call.name}`,
-    ariaDisabled: String(runningCalls.has(call)),
-  });
-  return element("div", { className: "entry" }, label, runnable.has(call.name) && runButton);
+  // Both buttons keep their places once they are spent, so that a second click meets no other.
+  const control = (verb, isSpent, action) =>
+    button(verb, () => isSpent || action(), {
+      id: `${verb.toLowerCase()}-${at}`,
+      className: "",
+      ariaLabel: `${verb} ${name}`,
+      ariaDisabled: String(isSpent),
+    });
+  return element(
+    "div",
+    {},
+    element(
+      "div",
+      { className: "entry" },
+      element("label", {}, label, input),
+      canRun(name) && control("Run", Boolean(run), () => runCall(index, call)),
+      control("Reject", Boolean(run) || call.result === REJECTED, () => reject(index, call)),
+    ),
+    runView(index, call),
+  );
 }
 
-async function run(turn, call, at) {
-  if (runningCalls.has(call)) return;
-  runningCalls.add(call);
-  update();
-  try {
-    const { status, result, seconds } = await request("playground/api/run", call);
-    turn.results[at] = result;
-    notify(`${call.name} ${status === "ok" ? "returned" : "failed"} after ${seconds.toFixed(2)} s.`);
-  } catch (error) {
-    notify(`${call.name} gave no result. ${error.message}`);
-  }
-  runningCalls.delete(call);
-  update();
+/** Says what became of the call's run. Its result is shown only as the text that is sent, or is to be sent. */
+function runView(index, call) {
+  const { name, run } = call;
+  if (!run) return null;
+  if (isRunning(run)) return element("p", { className: "hint waiting" }, `${name} is running…`);
+  const again = isLast(index) && canRun(name) && button("Run again", () => runCall(index, call));
+  if (run.result === undefined) return hint(`${name} may have run, but the server has not said how it ended.`, again);
+  const outcome = `${name} ${run.status === "ok" ? "ran" : "failed"} in ${run.seconds.toFixed(2)} s`;
+  if (run.result === call.result) return hint(`${outcome}.`, again);
+  return hint(`${outcome}, and gave another result.`, button("Use that result", () => useResult(index, call.key)), again);
 }

@@ -1,80 +1,59 @@
-// The collected rows. The server writes each as one line of JSON Lines, which is kept and downloaded as it is.
+// The collected rows. The server writes each as one line of JSON Lines, and all that the page says of a row is read
+// from that line, so it holds for the download too.
 
 import { request } from "./api.js";
-import { messagesBefore, setupAt } from "./conversation.js";
-import { button, byId, counted, element, hint } from "./dom.js";
+import { callKeys, canonical } from "./calls.js";
+import { messagesBefore, setupAt, toolsAt } from "./conversation.js";
+import { counted } from "./dom.js";
+import { act } from "./history.js";
 import { notify } from "./notices.js";
-import { callText } from "./replies.js";
-import { Stored } from "./storage.js";
+import { state } from "./state.js";
 
-const FILE_NAME = "playground-rows.jsonl";
-const stored = new Stored("rows", ["localStorage"]);
-let rows = stored.read() ?? []; // each is {id, line, query, answer}; the last two are for the list
+const [contents, prompts] = [new WeakMap(), new WeakMap()];
 
-export function startRows() {
-  byId("show-rows").onclick = () => {
-    notify("", null, byId("rows-notice"));
-    byId("rows").showModal();
-  };
-  byId("close-rows").onclick = () => byId("rows").close();
-  byId("clear-rows").onclick = () => remove(rows);
-  byId("download-rows").onclick = download;
-  // All tabs share the rows, so each must see the others' before it writes its own.
-  addEventListener("storage", ({ key }) => {
-    if (key !== stored.key) return;
-    const theirs = stored.read() ?? [];
-    rows = stored.isUnsaved ? [...theirs, ...without(rows, theirs)] : theirs;
-    draw();
+function cached(cache, owner, compute) {
+  if (!cache.has(owner)) cache.set(owner, compute());
+  return cache.get(owner);
+}
+
+const withCalls = ({ tool_calls: calls = [], ...message }) => ({ ...message, calls: calls.map((call) => call.function) });
+const messageKey = ({ role = "assistant", content, calls }) => canonical([role, content, callKeys(calls)]);
+const promptKey = (tools, messages) => canonical([tools, messages.map(messageKey)]);
+
+/** {tools, messages, answer}, where each message is {role, content, calls} and may have `reasoning`. */
+export function readRow(row) {
+  return cached(contents, row, () => {
+    const { tools, messages: written } = JSON.parse(row.line);
+    const [messages, answer] = [written.slice(0, -1).map(withCalls), withCalls(written.at(-1))];
+    return { tools, messages, answer, prompt: promptKey(tools, messages) };
   });
-  draw();
 }
 
-/** Adds a row that gives `answer` for the turn at `index`, and resolves to a sentence that says so. */
-export async function saveRow(index, { content, reasoning, calls }) {
-  const { tools, system } = setupAt(index);
-  const messages = messagesBefore(index, system);
-  const { id, line } = await request("playground/api/row", { messages, content, reasoning, calls }, tools);
-  const query = messages.findLast((message) => message.role === "user").content;
-  const row = { id, line, query, answer: calls.map(callText).join("; ") || content || "No call and no words." };
-  const earlier = rows.findIndex((other) => other.id === id);
-  keep(earlier < 0 ? [...rows, row] : rows.with(earlier, row));
-  return earlier < 0 ? `Saved as row ${rows.length}.` : `Saved over row ${earlier + 1}, which had the same prompt.`;
+/** The number of the row that has the prompt of the turn at `index`, and `answer` if it is given, or else 0. */
+export function rowNumber(index, answer) {
+  // A turn's prompt never changes, and nor does its list of replies.
+  const prompt = () =>
+    cached(prompts, state.entries[index].replies, () => promptKey(toolsAt(index), messagesBefore(index).map(withCalls)));
+  const matches = (row) => row.prompt === prompt() && (!answer || messageKey(row.answer) === messageKey(answer));
+  return state.rows.map(readRow).findIndex(matches) + 1;
 }
 
-function keep(changed) {
-  stored.write((rows = changed));
-  draw();
+/** Resolves to the row that gives this answer for the turn at `index`. The server checks the calls. */
+export function makeRow(index, { content, reasoning, calls }) {
+  return request("playground/api/row", { messages: messagesBefore(index), content, reasoning, calls }, setupAt(index).tools);
 }
 
-const without = (all, some) => all.filter((row) => !some.some((other) => other.id === row.id));
-
-function remove(unwanted) {
-  keep(without(rows, unwanted));
-  const undo = () => {
-    keep([...rows, ...without(unwanted, rows)]);
-    byId("close-rows").focus();
-  };
-  notify(`Deleted ${counted(unwanted.length, "row")}.`, undo, byId("rows-notice"));
-  byId("rows-notice").querySelector("button").focus();
+/** Adds the row in one step with `changes` to the chat, so that Undo takes back both. */
+export function keepRow(row, changes = {}, remark = "") {
+  const number = state.rows.findIndex(({ id }) => id === row.id) + 1;
+  const notice = number ? `Saved over row ${number}, which had the same prompt.` : `Saved as row ${state.rows.length + 1}.`;
+  act(notice + remark, changes, [{ id: row.id, row }]);
 }
 
-function draw() {
-  const rowView = (row, at) =>
-    element(
-      "li",
-      {},
-      element("div", {}, element("p", { dir: "auto" }, row.query), element("code", {}, row.answer)),
-      button("Delete", () => remove([row]), { ariaLabel: `Delete row ${at + 1}` }),
-    );
-  const empty = element("li", {}, hint("There are no rows yet. Choose “Correct” or “Save as row” under a reply."));
-  byId("row-list").replaceChildren(...(rows.length ? rows.map(rowView) : [empty]));
-  byId("row-count").textContent = rows.length;
-  byId("download-rows").disabled = byId("clear-rows").disabled = rows.length === 0;
+export function saveAsRow(index, answer) {
+  makeRow(index, answer).then(keepRow, (error) => notify(`The row was not saved: ${error.message}`));
 }
 
-function download() {
-  const file = new Blob(rows.map((row) => `${row.line}\n`), { type: "application/jsonl" });
-  const href = URL.createObjectURL(file);
-  element("a", { href, download: FILE_NAME }).click();
-  URL.revokeObjectURL(href);
+export function deleteRows(rows) {
+  act(`Deleted ${counted(rows.length, "row")}.`, {}, rows.map(({ id }) => ({ id })));
 }

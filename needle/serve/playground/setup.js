@@ -1,11 +1,13 @@
 // The side panel and the choice of models: what is sent with each request, apart from the messages.
 
-import { byId, option } from "./dom.js";
+import { byId } from "./dom.js";
 import { notify } from "./notices.js";
+import { loadExample, refreshServer } from "./server.js";
 import { bind, state } from "./state.js";
 import { checkedTools, focusFirstProblem } from "./tools-editor.js";
 
 const CONTROLS = {
+  example: "example",
   system: "system",
   model: "model",
   otherModel: "other-model",
@@ -15,16 +17,13 @@ const CONTROLS = {
   maxTokens: "max-tokens",
 };
 
-export function startSetup(models) {
-  if (!models.includes(state.model)) state.model = models[0];
-  if (!models.includes(state.otherModel) || models.length === 1) state.otherModel = "";
-  const choices = () => models.map((name) => option(name));
-  const others = models.length > 1 ? [option("", "None"), ...choices()] : [option("", "Only one model is served")];
-  byId("model").replaceChildren(...choices());
-  byId("other-model").replaceChildren(...others);
-  byId("other-model").disabled = models.length === 1;
+export function startSetup() {
   for (const [key, id] of Object.entries(CONTROLS)) bind(byId(id), key);
   byId("show-setup").onclick = () => showSetup(byId("show-setup").ariaExpanded === "false");
+  byId("load-example").onclick = () => {
+    showSetup(false);
+    loadExample();
+  };
 }
 
 /** In a narrow window, shows the panel in place of the chat. */
@@ -36,6 +35,7 @@ export function showSetup(shown) {
 /** The tools and the system prompt to send, or null after showing the user what must be put right. */
 export async function checkedSetup() {
   try {
+    await refreshServer();
     const { tools, problems } = await checkedTools();
     if (!problems.length && byId("options").checkValidity()) return { tools, system: state.system };
     showSetup(true);

@@ -3,19 +3,24 @@
 import { button } from "./dom.js";
 import { warn } from "./notices.js";
 
-const VERSION = 1;
+const VERSION = 2;
+
+/** A reload stops a reply that is still being written. */
+const asAfterReload = (key, value) => (key === "status" && value === "running" ? "stopped" : value);
 
 export class Stored {
   #areas;
+  #fromFormat1;
   #latest = null;
   #unreadable = false;
   isUnsaved = false;
 
   /** The value is written to all of `areas`, such as "localStorage", and read from the first that has it. */
-  constructor(name, areas) {
+  constructor(name, areas, fromFormat1 = (value) => value) {
     this.name = name;
     this.key = `needle-playground-${name}`;
     this.#areas = areas;
+    this.#fromFormat1 = fromFormat1;
     addEventListener("beforeunload", (event) => this.isUnsaved && event.preventDefault());
   }
 
@@ -26,6 +31,7 @@ export class Stored {
       if (!text) return null;
       const { version, value } = JSON.parse(text);
       if (version === VERSION) return value;
+      if (version === 1) return value && this.#fromFormat1(value);
       if (version > VERSION) problem = "came from a newer version of Needle, so upgrade to open it";
     } catch {
       // The text is damaged, or the browser forbids storage.
@@ -41,7 +47,7 @@ export class Stored {
     this.isUnsaved = true;
     if (this.#unreadable) return;
     try {
-      const text = JSON.stringify({ version: VERSION, value });
+      const text = JSON.stringify({ version: VERSION, value }, asAfterReload);
       for (const area of this.#areas) window[area].setItem(this.key, text);
       this.isUnsaved = false;
       warn(this.key);

@@ -1,14 +1,13 @@
 // Draws the conversation, with the actions that each entry offers.
 
+import { haveSameCalls } from "./calls.js";
 import { askAgain, chooseReply, editMessage, isBusy, onProgress, send } from "./chat.js";
-import { answerOf, succeeded } from "./conversation.js";
+import { isLast, succeeded } from "./conversation.js";
 import { startCorrecting } from "./correction.js";
 import { button, byId, element, hint, redraw } from "./dom.js";
-import { notify } from "./notices.js";
-import { haveSameCalls } from "./replies.js";
 import { answerView, replyView } from "./reply-view.js";
-import { resultsForm, sentResultsView } from "./results-view.js";
-import { saveRow } from "./rows.js";
+import { droppedRunsView, resultsView } from "./results-view.js";
+import { rowNumber, saveAsRow } from "./rows.js";
 import { onChange, state } from "./state.js";
 
 const NEAR_END_PX = 60;
@@ -49,8 +48,6 @@ function entryView(entry, index) {
 }
 
 function turnView(turn, index) {
-  const calls = answerOf(turn)?.calls ?? [];
-  const awaitsResults = calls.length > 0 && isLast(index) && !isBusy();
   const isCompared = turn.replies.length > 1 && turn.replies.every(succeeded);
   return element(
     "div",
@@ -58,7 +55,9 @@ function turnView(turn, index) {
     element("div", { className: "replies" }, turn.replies.map((reply, at) => cardView(index, at))),
     isCompared && hint(comparisonText(...turn.replies)),
     turn.correction && correctionView(turn, index),
-    awaitsResults ? resultsForm(turn, calls) : turn.answered && sentResultsView(turn, calls),
+    otherAnswerView(turn, index),
+    droppedRunsView(turn),
+    resultsView(turn, index),
   );
 }
 
@@ -67,6 +66,7 @@ function comparisonText(first, second) {
   return first.calls.length ? "Both models make the same calls." : "Neither model makes a call.";
 }
 
+/** A reply that has been corrected is only shown: the correction has taken over its actions. */
 function cardView(index, at) {
   const turn = state.entries[index];
   const [reply, id] = [turn.replies[at], `reply-${index}-${at}`];
@@ -75,37 +75,47 @@ function cardView(index, at) {
   const actions = element(
     "div",
     { className: "actions" },
-    succeeded(reply) && action("Save as row", `${id}-save`, () => saveAsItIs(index, reply)),
-    reply.status === "done" && action("Correct", `${id}-correct`, () => startCorrecting(index, reply)),
+    !turn.correction && succeeded(reply) && saveControl(index, reply, id),
+    !turn.correction && reply.status === "done" && action("Correct", `${id}-correct`, () => startCorrecting(index, reply)),
     action("Ask again", `${id}-again`, () => askAgain(index)),
-    isChoice && isLast(index) && succeeded(reply) && choiceButton(id, at, isChosen),
+    isChoice && isLast(index) && succeeded(reply) && choiceButton(index, at, isChosen),
   );
   const card = replyView(reply, id, reply.status !== "running" && actions);
   card.classList.toggle("chosen", isChosen);
+  card.classList.toggle("replaced", Boolean(turn.correction));
   return card;
 }
 
-function choiceButton(id, at, isChosen) {
-  const choose = () => isChosen || chooseReply(at);
-  const choice = action(isChosen ? "✓ In the chat" : "Use in the chat", `${id}-choose`, choose);
+function choiceButton(index, at, isChosen) {
+  const label = isChosen ? "✓ In the chat" : "Use in the chat";
+  const choice = action(label, `reply-${index}-${at}-choose`, () => chooseReply(index, at));
   return Object.assign(choice, { ariaPressed: String(isChosen) });
 }
 
 function correctionView({ correction }, index) {
-  const isEmpty = !correction.content && !correction.calls.length;
-  const edit = action("Correct", `correction-${index}`, () => startCorrecting(index, correction));
+  const [id, isEmpty] = [`correction-${index}`, !correction.content && !correction.calls.length];
+  const edit = action("Correct", id, () => startCorrecting(index, correction));
   return element(
     "article",
     { className: "reply chosen", ariaLabel: "Your correction" },
     element("h2", {}, "Your correction"),
     isEmpty ? hint("No call and no words.") : answerView(correction),
-    element("div", { className: "actions" }, edit),
+    element("div", { className: "actions" }, saveControl(index, correction, id), edit),
   );
 }
 
-async function saveAsItIs(index, reply) {
-  notify(await saveRow(index, reply).catch((error) => `The row was not saved: ${error.message}`));
+function saveControl(index, answer, id) {
+  const number = rowNumber(index, answer);
+  if (number) return element("span", { className: "saved" }, `✓ Row ${number}`);
+  return action("Save as row", `${id}-save`, () => saveAsRow(index, answer));
+}
+
+/** A row outlives its chat, so it may hold an answer that this turn does not have. */
+function otherAnswerView(turn, index) {
+  const answers = turn.correction ? [turn.correction] : turn.replies.filter(succeeded);
+  const number = rowNumber(index);
+  const isOther = number > 0 && answers.length > 0 && !answers.some((answer) => rowNumber(index, answer));
+  return isOther && hint(`Row ${number} has another answer to this prompt. Saving this one replaces it.`);
 }
 
 const action = (label, id, onclick) => button(label, onclick, { id, disabled: isBusy() });
-const isLast = (index) => index === state.entries.length - 1;

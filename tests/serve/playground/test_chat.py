@@ -1,12 +1,15 @@
 """Chatting in the playground, in a real browser."""
 
+import json
+
 import pytest
-from live_server import live_server
+from live_server import TOKEN, live_server
 from playground_support import (
     PausingBackend,
     button,
     finished_turn,
     forecaster,
+    message,
     say,
     weather,
 )
@@ -24,7 +27,7 @@ def test_a_tool_loop_by_keyboard_survives_reloads(page):
     with live_server({"a": model}) as url:
         page.goto(url)
         expect(page.locator("#tools-status")).to_have_text("2 tools")
-        expect(page.get_by_label("Message", exact=True)).to_be_focused()
+        expect(message(page)).to_be_focused()
         page.keyboard.type("in Oslo and Rome\n")
         reply = finished_turn(page, 1)
         expect(reply.locator(".call pre")).to_have_text(['{"city": "Oslo"}', '{"city": "Rome"}'])
@@ -35,14 +38,15 @@ def test_a_tool_loop_by_keyboard_survives_reloads(page):
         page.get_by_label("System prompt").fill("Be brief.")
         page.get_by_label("Temperature").fill("0.5")
         page.get_by_label("Tool choice").select_option("required")
-        page.get_by_label("Message", exact=True).fill("unsent")
+        message(page).fill("unsent")
         page.reload()
         expect(page.locator("#result-0")).to_be_focused()
+        page.keyboard.press("Tab")  # past Reject
         page.keyboard.press("Tab")
         page.keyboard.type("hot\n")
         expect(finished_turn(page, 2)).to_contain_text("It is hot.")
-        expect(page.get_by_label("Message", exact=True)).to_have_value("unsent")
-        expect(page.get_by_label("Message", exact=True)).to_be_focused()
+        expect(message(page)).to_have_value("unsent")
+        expect(message(page)).to_be_focused()
     request = model.requests[-1]
     assert [m.content for m in request.conversation.messages] == ["in Oslo and Rome", "", "cold", "hot"]
     assert (request.conversation.system, request.options.sampling.temperature) == ("Be brief.", 0.5)
@@ -58,7 +62,7 @@ def test_a_tool_runs_only_after_a_click_and_all_text_stays_text(page):
 
     get_weather.__doc__ = MARKUP
     with live_server({MARKUP: ScriptedBackend(forecaster)}, tools=build_catalogue([get_weather])) as url:
-        page.goto(url)
+        page.goto(f"{url}/?token={TOKEN}")
         say(page, f"{MARKUP} Oslo")
         assert ran == []
         button(page, "Run get_weather").click()
@@ -90,7 +94,10 @@ def test_words_stream_in_and_a_reply_can_be_stopped(page):
         button(page, "Ask again").click()
         expect(page.locator(".reply .words")).to_have_text("First second")
         finished_turn(page, 1)
-    expect(say(page, "anyone?")).to_contain_text("The server cannot be reached")
+    message(page).fill("anyone?")
+    button(page, "Send").click()
+    expect(page.locator("#notice")).to_contain_text("Nothing was sent. The server cannot be reached")
+    expect(message(page)).to_have_value("anyone?")
 
 
 def test_refusals_and_failures_give_their_reasons(page):
@@ -103,9 +110,10 @@ def test_refusals_and_failures_give_their_reasons(page):
     with live_server({"a": model}) as url:
         page.goto(url)
         expect(say(page, "refuse")).to_contain_text(f'It guessed.get_weather {{"city":{2**70 + 1}}}')
+        expect(page.locator(".reply")).to_contain_text("confidence in declining 0.0%")
         expect(say(page, "break")).to_contain_text("The turn failed (invalid_call)")
         expect(say(page, "overflow")).to_contain_text("The request failed.messages: it failed")
-    assert [message.content for message in model.asked[-1].messages] == ["refuse", "No.", "break", "overflow"]
+    assert [each.content for each in model.asked[-1].messages] == ["refuse", "No.", "break", "overflow"]
 
 
 def test_the_exact_prompt_of_a_real_model_is_shown(page, tiny_weights):
@@ -149,7 +157,7 @@ def test_bad_tools_are_marked_and_stop_a_message_in_a_narrow_window(page):
         expect(page.locator("#tools-problems")).to_contain_text('Line 3: a tool schema needs a "name"')
         expect(page.locator("mark")).to_have_text('{"nmae": "b"}')
         button(page, "Tools").click()
-        page.get_by_label("Message", exact=True).fill("X" + "x" * 200)
+        message(page).fill("X" + "x" * 200)
         button(page, "Send").click()
         expect(editor).to_be_focused()
         assert model.requests == []
@@ -164,15 +172,24 @@ def test_bad_tools_are_marked_and_stop_a_message_in_a_narrow_window(page):
     assert page.locator("html, #scroller, .reply").evaluate_all(overflows) == 0
 
 
-@pytest.mark.parametrize("action", ["New chat", "Load", "Edit"])
-def test_what_an_action_takes_away_can_be_brought_back(page, action):
+@pytest.mark.parametrize("indent", [None, 2])
+def test_the_bad_tool_of_a_pasted_listing_is_marked_and_scrolled_to(page, indent):
+    tools = [
+        {
+            "name": f"tool_{number}",
+            "description": "😀 " * 20,
+            "inputSchema": {"properties": {"a": {"type": kind}}},
+        }
+        for number, kind in enumerate(["string"] * 40 + ["strung"])
+    ]
+    listing = {"jsonrpc": "2.0", "id": 1, "result": {"tools": tools, "nextCursor": "2"}}
     with live_server({"a": ScriptedBackend(forecaster)}) as url:
         page.goto(url)
-        say(page, "hello")
-        button(page, action).click()
-        expect(page.locator(".turn")).to_have_count(0)
-        button(page, "Undo").click()
-        expect(page.locator(".reply")).to_contain_text("Which city?")
+        page.get_by_label("Tools, as JSON").fill(json.dumps(listing, indent=indent, ensure_ascii=False))
+        expect(page.locator("mark")).to_be_in_viewport()
+    assert json.loads(page.locator("mark").text_content()) == tools[-1]
+    expect(page.locator("#tools-problems")).to_contain_text("tool_40")
+    expect(page.locator("#tools-notice")).to_contain_text("nextCursor")
 
 
 def test_the_api_key_is_asked_for_and_kept_only_in_the_tab(page):
