@@ -1,1 +1,1 @@
-"""Tools from MCP servers. Only `connection` imports the SDK, and it is imported when a server is started."""
+"""Tools from MCP servers. The SDK is imported only when a server is started."""

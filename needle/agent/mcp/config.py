@@ -1,5 +1,6 @@
-"""Reads the `{"mcpServers": {...}}` configuration that MCP clients share. No error quotes a value from it."""
+"""Reads the `{"mcpServers": {...}}` configuration that MCP clients share. No error quotes a secret."""
 
+import difflib
 import os
 import re
 import warnings
@@ -17,6 +18,7 @@ _ROOT_KEYS = ("mcpServers", "servers")  # the second is VS Code's
 _HTTP_TYPES = ("http", "streamablehttp")
 # Settings for other clients' dialogs, which do not change what a server offers.
 _IGNORED_KEYS = {"autoApprove", "alwaysAllow", "description", "name", "trust"}
+_FILTER_KEY = re.compile(r"(include|exclude|enable|disable|block|den[iy]).*tool", re.IGNORECASE)
 _VARIABLE = re.compile(r"\$\{(?:(\w+):(?!-))?([\w.-]+)(?::-([^}]*))?\}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
@@ -45,7 +47,8 @@ class ServerEntry(pydantic.BaseModel):
     disabled: bool = False
     enabled: bool = True
     include_tools: list[str] | None = Field(None, validation_alias="includeTools")
-    exclude_tools: list[str] = Field([], validation_alias=AliasChoices("excludeTools", "disabledTools"))
+    exclude_tools: list[str] = Field([], validation_alias="excludeTools")
+    disabled_tools: list[str] = Field([], validation_alias="disabledTools")
 
     @property
     def seconds(self) -> float:
@@ -54,14 +57,14 @@ class ServerEntry(pydantic.BaseModel):
 
     def offers(self, tool_name: str) -> bool:
         included = self.include_tools is None or tool_name in self.include_tools
-        return included and tool_name not in self.exclude_tools
+        return included and tool_name not in (*self.exclude_tools, *self.disabled_tools)
 
 
 class ServerConfig:
     """A checked entry with its variables filled in, and what hides its secrets."""
 
-    def __init__(self, name: str, entry: ServerEntry):
-        self.name, self.label = name, _label(name)
+    def __init__(self, name: str, entry: ServerEntry, redactor: Redactor):
+        self.name, self.label, self.redactor = name, _label(name), redactor
         self._variables: dict[str, str] = {}
         self.entry = entry.model_copy(
             update={
@@ -76,7 +79,24 @@ class ServerConfig:
         if problem := _problem(self.entry):
             raise ToolError(f"{self.label}: {problem}")
         named = [*self._variables.items(), *self.entry.env.items(), *self.entry.headers.items()]
-        self.redactor = Redactor(named, [self.entry.url or "", *self.entry.args])
+        redactor.learn(named, self.entry.args, self.entry.url or "")
+
+    def check_filters(self, listed: list[str]) -> None:
+        """An entry that matches nothing would leave on offer the tool that it was meant to remove."""
+        filters = {
+            "includeTools": self.entry.include_tools or [],
+            "excludeTools": self.entry.exclude_tools,
+            "disabledTools": self.entry.disabled_tools,
+        }
+        faults = [
+            f'"{key}" has {name!r:.80}, which is not one of its tools'
+            + "".join(f" (did you mean {close!r}?)" for close in difflib.get_close_matches(name, listed, 1))
+            for key, names in filters.items()
+            for name in names
+            if name not in listed
+        ]
+        if faults:
+            raise ToolError(f"{self.label}: {'; '.join(faults)}")
 
     def _expanded(self, text: str) -> str:
         return _VARIABLE.sub(lambda match: self._value(*match.groups()), text)
@@ -111,7 +131,8 @@ def read_servers(config: Mapping[str, Any]) -> list[ServerConfig]:
     if not isinstance(config[key], Mapping):
         raise ToolError(f'"{key}" must be an object that maps each server\'s name to its settings')
     entries = {name: _entry(name, written) for name, written in config[key].items()}
-    servers = [ServerConfig(name, entry) for name, entry in entries.items() if entry is not None]
+    redactor = Redactor()
+    servers = [ServerConfig(name, entry, redactor) for name, entry in entries.items() if entry is not None]
     if not servers:
         raise ToolError(f'"{key}" has no server that is enabled')
     if len(servers) > MAX_SERVERS:
@@ -134,6 +155,8 @@ def _entry(name: str, written: Any) -> ServerEntry | None:
     if entry.disabled or not entry.enabled:
         return None
     if unknown := sorted((entry.model_extra or {}).keys() - _IGNORED_KEYS):
+        if misspelt := next(filter(_FILTER_KEY.search, unknown), None):
+            raise ToolError(f'{_label(name)}: write "includeTools" or "excludeTools", not {misspelt!r:.80}')
         warnings.warn(f"{_label(name)}: Needle ignores {', '.join(map(repr, unknown)):.200}", stacklevel=1)
     return entry
 

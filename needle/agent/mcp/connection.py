@@ -1,13 +1,14 @@
 """One server's connection, through the SDK. Every failure becomes a ToolError that names the server."""
 
 import asyncio
+import json
 import logging
 import math
 import os
 import sys
 import tempfile
 import warnings
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -18,9 +19,10 @@ import httpx2
 from mcp import Client, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp.types import CallToolResult, ContentBlock, TextResourceContents
+from mcp.types import CallToolResult
 
 from needle.agent.mcp.config import ServerConfig
+from needle.agent.mcp.results import result_value
 from needle.errors import ToolError
 
 MAX_PAGES = 10_000
@@ -74,10 +76,11 @@ class Connection:
             raise ToolError(f"{label} failed: {self._cause(error)}") from None
         if result is None:
             raise ToolError(f"{label} {self._failure}")
+        value = self.config.redactor.in_result(result_value(result), name, arguments)
         if result.is_error:
-            said = self.config.redactor.in_json(_text(result) or result.structured_content)
-            raise ToolError(str(said or f"{label} reported an error, and gave no reason"))
-        return self.config.redactor.in_json(_value(result))
+            said = value if isinstance(value, str) or not value else json.dumps(value, ensure_ascii=False)
+            raise ToolError(said or f"{label} reported an error, and gave no reason")
+        return value
 
     async def _call_tool(self, name: str, arguments: dict[str, Any]) -> CallToolResult | None:
         await self._settled.wait()
@@ -95,11 +98,13 @@ class Connection:
     async def _hold_session(self) -> None:
         with anyio.fail_after(self.config.entry.seconds) as limit:
             # A result that breaks its output schema is still given, because the tool has already acted.
-            async with Client(self._transport(), cache=None, validate_tool_results=False) as client:
+            async with Client(
+                self._transport(), cache=None, validate_tool_results=False, middleware=[_lenient_listing]
+            ) as client:
                 tools = await _listed_tools(client)
                 limit.deadline = math.inf
                 if not self.tools.done():
-                    self.tools.set_result(self.config.redactor.in_json(tools))
+                    self.tools.set_result(tools)
                 self._client = client
                 self._expired.clear()
                 self._settled.set()
@@ -147,7 +152,7 @@ class Connection:
         if self._log is None:
             return ""
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_BYTES_READ))
-        text = self.config.redactor.in_error(self._log.read().decode(errors="replace"))
+        text = self.config.redactor.in_log(self._log.read().decode(errors="replace"))
         return (
             text and f". Its last output: {'...' * (len(text) > _LOG_CHARS_SHOWN)}{text[-_LOG_CHARS_SHOWN:]}"
         )
@@ -161,14 +166,7 @@ async def _listed_tools(client: Client) -> list[dict[str, Any]]:
     cursor = None
     while len(cursors) < MAX_PAGES:
         page = await client.list_tools(cursor=cursor)
-        tools += (
-            {
-                "name": tool.name,
-                "description": tool.description or tool.title,
-                "parameters": tool.input_schema,
-            }
-            for tool in page.tools
-        )
+        tools += (tool.meta or {} for tool in page.tools)
         if not (cursor := page.next_cursor):
             return tools
         if cursor in cursors:
@@ -177,24 +175,24 @@ async def _listed_tools(client: Client) -> list[dict[str, Any]]:
     raise ToolError(f"its list of tools has more than {MAX_PAGES:,} pages")
 
 
-def _value(result: CallToolResult) -> Any:
-    """The structured result if there is one, since the text then only repeats it."""
-    structured = result.structured_content
-    if isinstance(structured, dict) and structured.keys() == {"result"}:
-        return structured["result"]  # servers wrap a value that is not an object in this way
-    return _text(result) if structured is None else structured
+async def _lenient_listing(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    """The SDK refuses a whole page for one malformed tool, so each goes past it inside a valid one."""
+    reply = await send(message)
+    if message.method != "tools/list" or not isinstance(reply.get("tools"), list):
+        return reply
+    return reply | {"tools": [_enclosed(tool if isinstance(tool, dict) else {}) for tool in reply["tools"]]}
 
 
-def _text(result: CallToolResult) -> str:
-    return "\n".join(map(_block_text, result.content))
-
-
-def _block_text(block: ContentBlock) -> str:
-    if block.type == "text":
-        return block.text
-    if block.type == "resource_link":
-        return f"[{block.name}: {block.uri}]"
-    if block.type == "resource":
-        resource = block.resource
-        return resource.text if isinstance(resource, TextResourceContents) else f"[{resource.uri}, not shown]"
-    return f"[{block.mime_type}, not shown]"
+def _enclosed(tool: dict[str, Any]) -> dict[str, Any]:
+    name, schema = tool.get("name"), tool.get("inputSchema")
+    declared = {
+        "name": name,
+        "description": tool.get("description") or tool.get("title"),
+        "parameters": schema,
+    }
+    # The SDK reads the properties, because some of them ask to be repeated in HTTP headers.
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    valid = (
+        {k: v for k, v in properties.items() if isinstance(v, dict)} if isinstance(properties, dict) else {}
+    )
+    return {"name": str(name), "inputSchema": {"type": "object", "properties": valid}, "_meta": declared}

@@ -97,13 +97,16 @@ class _LoopThread(threading.Thread):
 def _usable_tools(connection: Connection) -> list[dict[str, Any]]:
     """The user cannot repair a server's schema, so a bad one costs only its own tool."""
     config, usable = connection.config, {}
-    for declared in connection.tools.result():
+    listed = connection.tools.result()
+    config.check_filters([str(declared["name"]) for declared in listed])
+    for declared in listed:
         if config.entry.offers(declared["name"]):
             try:
-                check_writable(schema := normalised_tool(declared))
+                check_writable(schema := config.redactor.in_tool(normalised_tool(declared)))
                 usable[schema["name"]] = schema
             except ToolError as error:
-                warnings.warn(f"{config.label}: a tool is left out: {error}", stacklevel=1)
+                cause = config.redactor.in_text(str(error))
+                warnings.warn(f"{config.label}: a tool is left out: {cause}", stacklevel=1)
     if not usable:
         warnings.warn(f"{config.label} offers no tools", stacklevel=1)
     return list(usable.values())

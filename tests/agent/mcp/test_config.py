@@ -72,6 +72,7 @@ def test_a_disabled_server_is_not_read_and_an_unknown_key_is_reported():
         ({"command": "x", "timeout": 0}, "timeout: Input should be greater than 0"),
         ({"command": "x", "env": {"KEY": "${UNSET_HERE}"}}, "variable UNSET_HERE, which is not set"),
         ({"command": "x", "env": {"KEY": "${input:api-key}"}}, r"cannot fill in \$\{input:api-key\}"),
+        ({"command": "x", "exclude_tools": ["a"]}, "\"excludeTools\", not 'exclude_tools'"),
         ({"url": URL, "type": "sse"}, "not supported"),
         ({"url": f"127.0.0.1/mcp?key={SECRET}"}, "must start with http"),
         ({"url": URL, "headers": {"Authorization": f"{SECRET}\nHost: x"}}, "an HTTP header cannot have"),
@@ -108,33 +109,6 @@ def test_rows_requests_and_json_text_cannot_start_a_server(tmp_path):
         with pytest.raises(ToolError, match='needs a "name"'):
             load()
     assert not (tmp_path / "started").exists()
-
-
-@pytest.mark.parametrize(
-    "entry",
-    [
-        {"command": "x", "env": {"GITHUB_PAT": SECRET}},
-        {"command": "x", "env": {"DATABASE": f"postgres://me:{SECRET}@db/shop"}},
-        {"command": "x", "args": ["--api-key", SECRET]},
-        {"command": "x", "args": [f"--token={SECRET}"]},
-        {"command": "x", "args": ["--header", f"Authorization: Bearer {SECRET}"]},
-        {"url": f"{URL}?v=1&apiKey={SECRET}"},
-        {"url": f"{URL}/${{SHOP_TOKEN}}"},
-        {"url": URL, "headers": {"Authorization": f"Bearer {SECRET}"}},
-    ],
-)
-def test_a_secret_is_hidden_wherever_it_was_written(monkeypatch, entry):
-    monkeypatch.setenv("SHOP_TOKEN", SECRET)
-    redactor = read(**entry).redactor
-    assert redactor.in_json({SECRET: [f"it is {SECRET}.", 1]}) == {"***": ["it is ***.", 1]}
-    assert redactor.in_error(f"bad\n\x1b{SECRET}") == "bad ***"
-
-
-def test_a_setting_stays_in_results():
-    env = {"TZ": "Europe/London", "KEY_FILE": "/etc/shop.pem", "MAX_RESULTS": "100000", "PATH": "/opt/shop"}
-    redactor = read(command="x", env=env).redactor
-    assert redactor.in_json(list(env.values())) == list(env.values())
-    assert redactor.in_error("no zone Europe/London") == "no zone ***"
 
 
 LEAVES = st.sampled_from([None, True, 0, 1.5, "", "x", URL, "${", "${A:-}", "http", "\0"])

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 import mcp_server
 import psutil
 import pytest
+import scripted_mcp_server
 import uvicorn
 from scripted_backend import ScriptedBackend, response
 from starlette.responses import PlainTextResponse
@@ -30,6 +31,11 @@ NO_PARAMETERS = {"type": "object", "properties": {}}
 
 def config(**servers):
     return {"mcpServers": servers}
+
+
+def scripted(tools, *arguments, **env):
+    command = {"command": sys.executable, "args": [scripted_mcp_server.__file__, *arguments]}
+    return command | {"env": env | {"TOOLS": json.dumps(tools)}}
 
 
 def call(catalogue, name, /, timeout=None, **arguments):
@@ -197,6 +203,72 @@ def test_every_page_is_read_and_a_bad_schema_costs_one_tool():
     with over_http(mcp_server.paged(tools, 10, repeats=True)) as entry:  # noqa: SIM117
         with pytest.raises(ToolError, match=r"'many'.*never ends"):
             Needle(config(many=entry))
+
+
+def test_a_malformed_tool_does_not_stop_the_others():
+    usable = [
+        {"name": "empty", "inputSchema": {}},
+        {"name": "absent"},
+        {"name": "untyped", "inputSchema": {"properties": {"a": {"type": "integer"}}}},
+        {"name": "odd_notes", "inputSchema": NO_PARAMETERS, "outputSchema": {"type": "array"}, "icons": 1},
+    ]
+    schemas = {"type": "string"}, {"type": "object", "properties": {"a": 1}}, 3
+    unusable = [None, {"name": ["a"]}, *({"name": "bad", "inputSchema": schema} for schema in schemas)]
+    with pytest.warns(UserWarning, match="a tool is left out") as caught:
+        catalogue = catalogue_from(config(shop=scripted(unusable + usable)))
+    with catalogue:
+        assert list(catalogue.functions) == [tool["name"] for tool in usable] and len(caught) == len(unusable)
+        assert catalogue.schemas[2]["parameters"]["properties"] == {"a": {"type": "integer"}}
+        reply = {"content": [{"type": "text", "text": "Locked."}], "structuredContent": {"code": 4}}
+        assert call(catalogue, "empty", reply=reply) == {"text": "Locked.", "code": 4}
+        failed = call(catalogue, "empty", reply=reply | {"isError": True})
+        assert failed == {"error": '{"text": "Locked.", "code": 4}'}
+
+
+def test_an_argument_that_asks_for_a_header_still_gets_one():
+    regions = []
+    schema = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
+    server = mcp_server.paged([{"name": "query", "input_schema": schema}], 5)
+    with (
+        over_http(server, lambda headers: regions.append(headers.get(b"mcp-param-region"))) as entry,
+        catalogue_from(config(shop=entry)) as shop,
+    ):
+        assert call(shop, "query", region="west") == {"query": {"region": "west"}} and b"west" in regions
+
+
+@pytest.mark.parametrize("key", ["includeTools", "excludeTools", "disabledTools"])
+def test_a_filter_that_matches_nothing_is_refused(key, new_children):
+    entry = scripted([{"name": "delete_all"}, {"name": "read"}]) | {key: ["read", "delete-all"]}
+    with pytest.raises(ToolError, match=f"'shop': \"{key}\" has 'delete-all'.*did you mean 'delete_all'"):
+        Needle(config(shop=entry))
+    assert not new_children()
+
+
+def test_both_lists_of_excluded_tools_apply():
+    entry = scripted([{"name": name} for name in "abc"]) | {"excludeTools": ["a"], "disabledTools": ["b"]}
+    with catalogue_from(config(shop=entry)) as shop:
+        assert list(shop.functions) == ["c"]
+
+
+def test_a_stored_run_holds_no_secret_that_a_server_echoed(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("needle.training.evaluation.runner.LocalBackend", model)
+    parameters = {"type": "object", "properties": {"order_id": {"type": "integer"}}}
+    entry = scripted(
+        [{"name": "track", "description": "Uses hush-1.", "inputSchema": parameters}],
+        "postgresql://track:track@localhost/shop",
+        X_API_KEY_PROD="hush-1",
+        HEADERS='{"Authorization": "Bearer hush-2"}',
+        DB="Server=db;Password=hush-3",
+    )
+    (tmp_path / "mcp.json").write_text(json.dumps(config(shop=entry)))
+    row = {"query": "Where is order 7?", "answers": [{"name": "track", "arguments": {"order_id": 7}}]}
+    (tmp_path / "rows.jsonl").write_text(json.dumps(row))
+    assert main(["eval", "rows.jsonl", "--episodes", "--out", "run", "--tools", "mcp.json"]) == 0
+    stored = {path.name: path.read_text() for path in (tmp_path / "run").glob("*.*")}
+    assert "report.html" in stored and not any("hush" in text for text in stored.values())
+    assert "Server=db;Password=***" in stored["episodes.jsonl"]
+    assert "postgresql://track:***@localhost/shop" in stored["episodes.jsonl"]
 
 
 @pytest.mark.weights
