@@ -1,6 +1,6 @@
 """Text in, text out: `generate`, `stream_generate` and `batch_generate`.
 
-A prompt is taken as it is, with no chat template, and control tokens written in it are control tokens.
+A text gets the tokens that transformers gives it, with no chat template. Its control tokens stay such.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -120,7 +120,7 @@ def _request(
     draft: bool,
     processor: LogitsProcessor | None,
 ) -> Request:
-    ids = tokenizer.encode(prompt) if isinstance(prompt, str) else [int(token) for token in prompt]
+    ids = tokenizer.encode_prompt(prompt) if isinstance(prompt, str) else [int(token) for token in prompt]
     if not all(0 <= token < model.config.vocab_size for token in ids):
         raise ValueError(f"the prompt holds a token id outside the vocabulary of {model.config.vocab_size}")
     return Request(

@@ -61,6 +61,18 @@ class Tokenizer(ABC):
     def encode(self, text: str, *, continuation: bool = False) -> list[int]:
         """Token ids, with no special tokens added. A `continuation` also gets no leading space."""
 
+    def encode_prompt(self, text: str) -> list[int]:
+        """Token ids with the special tokens that transformers adds, such as Llama's and Gemma's first one.
+
+        Text that already begins with that token, as a chat template's does, gets none.
+        """
+        ids, complete = self.encode(text), self._encode_with_special_tokens(text)
+        opening = self._encode_with_special_tokens("")[:1]
+        return ids if ids[:1] == opening == complete[:1] else complete
+
+    @abstractmethod
+    def _encode_with_special_tokens(self, text: str) -> list[int]: ...
+
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str:
         """The inverse of `encode`."""
@@ -121,6 +133,9 @@ class JsonTokenizer(Tokenizer):
             return self.encode("\n" + text)[len(self.encode("\n")) :]
         return self._backend.encode(text, add_special_tokens=False).ids
 
+    def _encode_with_special_tokens(self, text: str) -> list[int]:
+        return self._backend.encode(text).ids
+
     def decode(self, ids: Sequence[int]) -> str:
         return self._backend.decode(list(ids), skip_special_tokens=False)
 
@@ -152,7 +167,8 @@ class SentencePieceTokenizer(Tokenizer):
         kinds = sentencepiece_model_pb2.ModelProto.SentencePiece
         whole = (kinds.UNKNOWN, kinds.CONTROL, kinds.USER_DEFINED)
         self.added_tokens = {piece.piece: i for i, piece in enumerate(proto.pieces) if piece.type in whole}
-        added = read_settings(folder, "tokenizer_config.json").get("added_tokens_decoder", {})
+        self._settings = read_settings(folder, "tokenizer_config.json")
+        added = self._settings.get("added_tokens_decoder", {})
         self.added_tokens |= {token["content"]: int(i) for i, token in added.items()}
         self._special_ids = {i for i, piece in enumerate(proto.pieces) if piece.type in whole[:2]}
         self._special_ids |= {int(i) for i, token in added.items() if token.get("special")}
@@ -167,6 +183,13 @@ class SentencePieceTokenizer(Tokenizer):
             else:
                 ids += (self._continuing if index or continuation else self._opening).encode(part)
         return ids
+
+    def _encode_with_special_tokens(self, text: str) -> list[int]:
+        before, after = (
+            self.named_tokens.get(f"{end}_token", "") if self._settings.get(f"add_{end}_token") else ""
+            for end in ("bos", "eos")
+        )
+        return [token for part in (before, text, after) for token in self.encode(part)]
 
     def decode(self, ids: Sequence[int]) -> str:
         text = self.to_bytes(ids).decode(errors="replace")

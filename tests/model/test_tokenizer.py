@@ -4,14 +4,17 @@ import json
 
 import numpy as np
 import pytest
+import transformers
+from chat_families import write_chat_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiny_models import write_model
-from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers
+from tiny_models import write_model, write_sentencepiece
+from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, processors
 
 import needle.model
 from needle.agent.chat.chat_format import load_chat_format
 from needle.model.adapter import Factors, write_adapter
+from needle.model.run import generate
 from needle.model.tokenizer import load_tokenizer
 
 SPECIAL, MARKERS, ORDINARY = ["<|end|>", "<turn>"], ["<escape>"], ["\n", "\n\n", "▁▁", "<b>", "</table>"]
@@ -54,3 +57,42 @@ def test_an_adapter_with_its_own_tokenizer_stops_where_its_base_does(base, tmp_p
     write_tokenizer(tmp_path)
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|end|>"}))
     assert needle.model.load(tmp_path)[2].eos_ids == load_chat_format(tmp_path).stop_ids == (0, 1)
+
+
+@pytest.mark.parametrize(("family", "adds_bos"), [("llama3", True), ("gemma3", True), ("qwen3", False)])
+def test_a_prompt_has_the_tokens_that_transformers_gives(family, adds_bos, tmp_path):
+    folder = write_chat_model(tmp_path, family)
+    ours = load_tokenizer(folder)
+    bos = ours.named_tokens["bos_token"]
+    if adds_bos:
+        backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        backend.post_processor = processors.TemplateProcessing(
+            f"{bos} $A", special_tokens=[(bos, ours.control_tokens[bos])]
+        )
+        backend.save(str(folder / "tokenizer.json"))
+    ours, theirs = load_tokenizer(folder), transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    for text in "", "Turn on the lamp", f" one{bos}two":
+        assert ours.encode_prompt(text) == theirs.encode(text)
+        assert len(ours.encode_prompt(text)) == len(ours.encode(text)) + adds_bos
+    chat = [{"role": "user", "content": "Turn on the lamp"}]
+    rendered = theirs.apply_chat_template(chat, tokenize=False)
+    assert ours.encode_prompt(rendered) == theirs.apply_chat_template(chat)["input_ids"]
+    if family == "llama3":
+        loaded = needle.model.load(folder, dtype="float32")
+        text, ids, bare = (
+            generate(*loaded, prompt, 1, return_signals=True)
+            for prompt in ("lamp", theirs.encode("lamp"), ours.encode("lamp"))
+        )
+        assert text == ids != bare
+
+
+@pytest.mark.parametrize(
+    "flags", [{}, {"add_bos_token": False}, {"add_bos_token": True, "add_eos_token": True}]
+)
+def test_sentencepiece_adds_the_tokens_that_its_settings_ask_for(flags, tmp_path):
+    write_sentencepiece(tmp_path)
+    names = {"tokenizer_class": "LlamaTokenizer", "bos_token": "<s>", "eos_token": "</s>"}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(names | flags))
+    ours, theirs = load_tokenizer(tmp_path), transformers.AutoTokenizer.from_pretrained(tmp_path)
+    assert ours.encode_prompt("Turn on the lamp") == theirs.encode("Turn on the lamp")
+    assert ours.encode_prompt("<s>lamp") == ours.encode("<s>lamp")
