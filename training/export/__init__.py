@@ -7,16 +7,17 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from needle.errors import WeightsError
-from needle.model.folder import JUDGE, RECORD, replace_file
+from needle.model.folder import JUDGE, RECORD, ModelFiles, replace_file
 from needle.model.hub import Weights, locate
 from needle.training.run_folders import is_empty_folder
 
 __all__ = ["export"]
 
-_WITHOUT_JUDGE = (
-    "a GGUF file cannot hold the judge that decides when these weights decline, so the exported model will "
-    "call a tool for most requests that it should decline; see docs/export.md"
-)
+_NEEDLES_OWN = {
+    JUDGE: "the judge, so the model will seldom decline a request that it should",
+    "least_support": "least_support, so the model will make the unlikely calls that Needle withdraws",
+    "calibration": "the calibration, so the model's probabilities will not be Needle's confidence",
+}
 
 
 def export(
@@ -26,6 +27,7 @@ def export(
 
     `precision` is "bf16" (a folder's default), "f32", or for GGUF "q8_0" (its default).
     With `ollama`, NAME.gguf gets a NAME.Modelfile beside it.
+    A warning names what only Needle applies, such as a judge.
     An existing file is never replaced, and `out` holds a model only once the export is complete.
     """
     out = Path(out).expanduser()
@@ -51,8 +53,9 @@ def export(
 
     chat = load_chat_format(weights)
     modelfile_text = modelfile(chat, out.name) if ollama else ""
-    if is_gguf and (files.folder / JUDGE).is_file():
-        warnings.warn(_WITHOUT_JUDGE, stacklevel=2)
+    if losses := _losses(files):
+        fate = "cannot hold" if is_gguf else "is whole for Needle, but other programs will not use"
+        warnings.warn(f"{out} {fate} {'; nor '.join(losses)}. See docs/export.md", stacklevel=2)
     config, params = load_params(files, dtype="float32" if precision == "f32" else "bfloat16")
     target = Path(os.path.realpath(out))  # `out` may be a link, or "."
     # The draft must be on the same file system as `target`, which may be a mounted folder.
@@ -83,6 +86,12 @@ def export(
         else:
             draft.rename(target)  # this fails if `target` has just become a file or gained files
     return out
+
+
+def _losses(files: ModelFiles) -> list[str]:
+    """What these weights have that only Needle applies, and what follows from its absence."""
+    present = files.record() | {JUDGE: (files.folder / JUDGE).is_file()}
+    return [loss for part, loss in _NEEDLES_OWN.items() if present.get(part)]
 
 
 def _refuse_occupied(out: Path, is_file: bool) -> None:
