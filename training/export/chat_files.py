@@ -40,11 +40,21 @@ _TOOLS_AS_TEXT = """\
 {%- set messages = chat.messages %}
 {%- set tools = none %}
 """
+_THINKING_OFF = "{%- set enable_thinking = enable_thinking is defined and enable_thinking %}\n"
+# It does what a syntax's `template_system` does.
+_WITH_SENTENCE = """\
+{%- set first = messages[0] if messages[0].role in ["system", "developer"] else {"role": "system"} %}
+{%- set text = first.content or "" %}
+{%- if tools and text is string and SENTENCE not in text %}
+    {%- set first = {"role": first.role, "content": (text ~ "\\n" if text else "") ~ SENTENCE} %}
+    {%- set messages = [first] + messages[1 if messages[0].role == first.role else 0:] %}
+{%- endif %}
+"""
 
 
 def chat_templates(files: ModelFiles, chat: ChatFormat) -> dict[str, str]:
     """By name. transformers and llama.cpp choose "tool_use", if there is one, for a request with tools."""
-    own = ChatTemplate(files.text, {}).source
+    own = _with_needles_defaults(ChatTemplate(files.text, {}).source, chat)
     if chat.template_has_tools:
         return {"default": own}
     syntax, preamble = TOOL_CALL_JSON, _TOOLS_AS_TEXT
@@ -60,6 +70,14 @@ def chat_templates(files: ModelFiles, chat: ChatFormat) -> dict[str, str]:
     return {"default": own, "tool_use": preamble + own}
 
 
+def _with_needles_defaults(source: str, chat: ChatFormat) -> str:
+    """Needle gives a template some settings, and a tuned model needs them in other programs too."""
+    preamble = _THINKING_OFF if "enable_thinking" in source else ""
+    if sentence := chat.syntax.template_system(None):
+        preamble += _WITH_SENTENCE.replace("SENTENCE", as_json(sentence))
+    return preamble + source.removeprefix(preamble)  # an export may be exported again
+
+
 def write_chat_files(folder: Path, files: ModelFiles, chat: ChatFormat) -> None:
     """Add to a model's folder whatever its own files lack."""
     settings = read_settings(folder, "generation_config.json") | {"eos_token_id": list(chat.stop_ids)}
@@ -68,4 +86,5 @@ def write_chat_files(folder: Path, files: ModelFiles, chat: ChatFormat) -> None:
     if "tool_use" in templates:
         (others := folder / "additional_chat_templates").mkdir()
         replace_file(others / "tool_use.jinja", templates["tool_use"].encode())
+    if templates != {"default": ChatTemplate(files.text, {}).source}:
         replace_file(folder / "chat_template.jinja", templates["default"].encode())

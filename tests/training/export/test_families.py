@@ -43,17 +43,30 @@ def test_a_gguf_has_every_end_token_and_keeps_call_markers_visible(tuned, tmp_pa
     assert ("tokenizer.chat_template.tool_use" in fields) != chat.template_has_tools
 
 
-@pytest.mark.parametrize("family", ["gemma3", "qwen3"])
-def test_transformers_writes_our_prompts_even_if_the_template_had_no_tools(family, tmp_path):
+@pytest.mark.parametrize("family", ["gemma3", "qwen3", "functiongemma"])
+def test_transformers_writes_our_prompts_with_its_default_settings(family, tmp_path):
     source = write_chat_model(tmp_path / "model", family)
     (out := tmp_path / "out").mkdir()
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(needle.export(source, out))
-    for conversation in PROMPTS:
+    # FunctionGemma's template needs each result as an object with its tool's name, from the client.
+    for conversation in (p for p in PROMPTS if family != "functiongemma" or len(p.messages) == 1):
         expected = load_chat_format(source).prompt_ids(conversation)
-        theirs = tokenizer.apply_chat_template(
-            *client_request(conversation), add_generation_prompt=True, enable_thinking=False
-        )
+        theirs = tokenizer.apply_chat_template(*client_request(conversation), add_generation_prompt=True)
         assert theirs["input_ids"] == expected == load_chat_format(out).prompt_ids(conversation)
+
+
+def test_an_export_can_still_think_and_be_exported_again(tmp_path):
+    source = write_chat_model(tmp_path / "model", "qwen3")
+    once = needle.export(source, tmp_path / "once")
+    twice = needle.export(once, tmp_path / "twice")
+    assert (once / "chat_template.jinja").read_text() == (twice / "chat_template.jinja").read_text()
+    original, exported = (
+        transformers.PreTrainedTokenizerFast.from_pretrained(folder).apply_chat_template(
+            *client_request(PROMPTS[0]), add_generation_prompt=True, enable_thinking=True, tokenize=False
+        )
+        for folder in (source, twice)
+    )
+    assert original == exported and "</think>" not in exported
 
 
 def test_llama_3_gets_divisors_for_its_frequencies(tmp_path):
