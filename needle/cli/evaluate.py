@@ -37,6 +37,12 @@ def register(commands: argparse._SubParsersAction) -> None:
     run.add_argument("--limit", type=positive_int, metavar="N", help="score a seeded sample of N rows")
     run.add_argument("--shard", metavar="I/N", help="score part I of N, counted from 1")
     run.add_argument("--episodes", action="store_true", help="also score whole runs; executes the tools")
+    run.add_argument(
+        "--max-result-chars",
+        type=positive_int,
+        metavar="N",
+        help="in episodes, the most that the model reads of a tool's result (default: 4000)",
+    )
     run.add_argument("--no-progress", dest="progress", action="store_false", help="hide the progress bar")
     _add_environment_options(run)
     add_model_options(run)
@@ -111,6 +117,7 @@ def _evaluate(args: argparse.Namespace) -> int:
         constrained=args.constrained,
         quantize=args.quantize,
         max_new_tokens=args.max_new_tokens,
+        max_result_chars=args.max_result_chars,
         concurrency=args.concurrency,
         progress=args.progress,
         **endpoint_options(args),
@@ -142,5 +149,5 @@ def _print_run(result: "Evaluation", args: argparse.Namespace) -> int:
         print(f"\nReport: {result.folder / 'report.html'}")
     if args.json and result.unscored:  # the tables list them, but JSON only counts them
         print(*unscored_text(result.unscored), sep="\n", file=sys.stderr)
-    is_all_faults = result.unscored and not result.summary.get("tasks")
-    return int(not result.summary["complete"] or bool(is_all_faults))
+    is_all_faults = len(result.unscored) >= max(1, result.settings["rows"] * result.summary.get("samples", 1))
+    return int(not result.summary["complete"] or is_all_faults)

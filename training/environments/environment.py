@@ -45,7 +45,8 @@ class Environment:
         """The class attribute `_name`, or else `default`. Evaluation and training both get their limits here.
 
         The names are "max_steps", "max_new_tokens", "max_tools" (for the `Selector`), "max_context" (for the
-        `LocalBackend`) and "max_instances". An option that the user gave goes before the attribute.
+        `LocalBackend`), "max_instances" and "max_result_chars", which `Episode.play` reads by itself.
+        An option that the user gave goes before the attribute.
         """
         value = getattr(self.factory, f"_{name}", getattr(self._members, f"_{name}", default))
         if value is not default and (type(value) is not int or value < 1):

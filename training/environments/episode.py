@@ -15,12 +15,12 @@ from needle.agent.chat.conversation import Conversation
 from needle.agent.decoding.response import Response
 from needle.agent.execution import check_timeout
 from needle.agent.history import History
-from needle.agent.results import result_text
+from needle.agent.results import MAX_RESULT_CHARS
 from needle.agent.retrieval import Selector
 from needle.agent.run import Run, TurnNeeded
 from needle.training.environments.environment import Environment
 from needle.training.environments.instance import TIMEOUT, Fault, Instance
-from needle.training.environments.tasks import Task
+from needle.training.environments.tasks import Task, unread_request
 from needle.training.environments.worker import blocking, finished
 
 MAX_STEPS = 8  # rounds of calls in one user turn, as in `Needle.run`
@@ -59,6 +59,7 @@ class Episode:
         tool_timeout: float | None = None,
         *,
         overlap: bool = False,
+        max_result_chars: int | None = None,
     ) -> Generator[Any, Any, "Episode"]:
         """Yields each `TurnRequest`, takes its response, and returns this episode.
 
@@ -68,9 +69,12 @@ class Episode:
         if self._instance:
             raise ValueError("an episode is played once; make a new one to play its task again")
         timeout = check_timeout(tool_timeout) or TIMEOUT
-        self._instance = instance = Instance(self.environment.factory, self.environment.name, timeout)
+        chars = max_result_chars or self.environment.setting("max_result_chars", MAX_RESULT_CHARS)
+        self._instance = instance = Instance(self.environment.factory, self.environment.name, timeout, chars)
         options = replace(options, seed=self._seed(options.seed))
-        playing = self._play(instance, History(self.conversation, backend, selector), options, max_steps)
+        playing = self._play(
+            instance, History(self.conversation, backend, selector, chars), options, max_steps
+        )
         try:
             yield from playing if overlap else blocking(playing)
         except Fault as fault:
@@ -107,6 +111,18 @@ class Episode:
         except StopIteration:
             return self
 
+    def may_have_caused_fault(self, max_steps: int = MAX_STEPS, tool_timeout: float | None = None) -> bool:
+        """Whether a score must count this episode as a failure, although a fault left it with no reward.
+
+        The model is cleared if it had not yet had a turn, or if the reference policy meets a fault too.
+        """
+        if not self.fault or all(event["event"] == "user" for event in self.timeline):
+            return False
+        if not self.environment.has_reference_policy:
+            return True
+        fault = Episode(self.environment, self.task).play_reference(max_steps, tool_timeout).fault
+        return not fault or fault.startswith("_reference_policy")
+
     def to_row(self) -> dict[str, Any]:
         """The conversation as an ordinary data row, with the task's labels and the reward."""
         labels = {"id": f"{self.task.id}/{self.sample}", "task": self.task.id}
@@ -121,6 +137,11 @@ class Episode:
         yield from instance.make()
         # TRL puts nothing between the two, and a prompt must be the same in both libraries.
         query = self.task.query + (yield from instance.reset(self.task.row))
+        if field := unread_request(self.task, query):
+            raise Fault(
+                f'the task has no "query", so the model would not see its "{field}": rename that field to '
+                '"query", or add "query": "" if reset returns the whole request'
+            )
         if not query.strip():
             raise Fault('the task has no "query" or "prompt", and reset returned no text')
         for text in (query, *self.task.follow_ups):
@@ -142,6 +163,10 @@ class Episode:
             if isinstance(need, TurnNeeded):
                 request = history.request(need.text, options, run)
                 self.conversation = history.asked
+                # Making room in the context may have marked steps as shortened.
+                calls = (event for event in self.timeline if event["event"] == "call")
+                for event, step in zip(calls, self.steps, strict=True):
+                    event.update(step)
                 response = history.record(request, self._checked((yield request)), run)
                 self.conversation = history.conversation
                 run.receive_turn(response)
@@ -151,7 +176,7 @@ class Episode:
                 outcome = yield from instance.execute(call, need.rejection)
                 step = run.receive_outcome(outcome)
                 self.steps.append(step)
-                self.timeline.append({"event": "call", **step, "result": result_text(outcome.result)})
+                self.timeline.append({"event": "call", **step, "result": outcome.text})
 
     def _checked(self, response: Response) -> Response:
         if self.fault:

@@ -7,20 +7,21 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
 from needle.agent.catalogue import Catalogue, build_catalogue
 from needle.agent.chat.conversation import Conversation
 from needle.agent.decoding.response import Response, call_problem, empty_response
-from needle.agent.execution import Executor, Outcome, timeout_message
-from needle.agent.results import excerpt, jsonable
+from needle.agent.execution import STILL_RUNNING, Executor, Outcome, timeout_message
+from needle.agent.results import MAX_RESULT_CHARS, excerpt, jsonable
 from needle.errors import DataError
 from needle.training.data.turns import read_call
 from needle.training.data.values import text_field
 from needle.training.environments.method_tools import method_tools
 from needle.training.environments.rewards import reaches
-from needle.training.environments.worker import TimedOut, Waiting, Worker
+from needle.training.environments.worker import TimedOut, Waiting, Worker, is_still_running
 
 TIMEOUT = 60.0  # seconds, for each method of the environment
 
@@ -35,9 +36,12 @@ class Fault(Exception):
 class Instance:
     """Each method runs the user's code on one thread. It raises Fault if that code fails or hangs."""
 
-    def __init__(self, factory: Callable[[], Any], name: str, timeout: float):
+    def __init__(
+        self, factory: Callable[[], Any], name: str, timeout: float, max_result_chars: int = MAX_RESULT_CHARS
+    ):
         self._factory, self._name, self._worker = factory, name, Worker(timeout)
-        self._was_reset = False
+        self._max_result_chars, self._was_reset = max_result_chars, False
+        self._abandoned: dict[str, Future[Any]] = {}  # each tool's latest call that timed out
         self._object: Any = None
         self._catalogue = Catalogue()
 
@@ -65,20 +69,18 @@ class Instance:
 
     def execute(self, call: dict[str, Any], rejection: str | None) -> Waiting[Outcome]:
         """A tool's exception or timeout is a result for the model, and never a fault."""
-        executor = Executor(self._catalogue.functions, wait=self._worker.resolved)
-
-        def run() -> Outcome:
-            outcome = executor.execute(call, rejection)
-            # The result may be part of the state, which the next call can change.
-            return outcome._replace(result=jsonable(outcome.result))
-
-        started = time.perf_counter()
+        executor = Executor(
+            self._catalogue.functions, wait=self._worker.resolved, max_result_chars=self._max_result_chars
+        )
+        name, started = call["name"], time.perf_counter()
+        if is_still_running(self._abandoned.get(name)):
+            return Outcome("error", {"error": STILL_RUNNING}, 0.0)
         try:
-            return (yield from self._worker.call(run))
-        except TimedOut:
-            return Outcome(
-                "error", {"error": timeout_message(self._worker.timeout)}, time.perf_counter() - started
-            )
+            return (yield from self._worker.call(partial(executor.execute, call, rejection)))
+        except TimedOut as late:
+            self._abandoned[name] = late.job
+            error = timeout_message(self._worker.timeout)
+            return Outcome("error", {"error": error}, time.perf_counter() - started)
 
     def end_user_turn(self, stop_reason: str) -> Waiting[bool]:
         """Whether the episode is to go on to the next user turn, if there is one."""

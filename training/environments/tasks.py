@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import Any
 
 from needle.agent.chat.conversation import Message
@@ -9,6 +10,11 @@ from needle.errors import DataError
 from needle.training.data.sources import Record, Source, read_records
 from needle.training.data.turns import read_chat
 from needle.training.data.values import fields_of, label_field, list_field, located, text_field
+
+# What other formats call the request. The doubtful names may as well be state that the model must not see.
+_REQUEST_NAMES = ("query", "prompt", "question", "instruction", "userquery", "userprompt", "usermessage")
+_DOUBTFUL_NAMES = ("request", "input", "task", "problem", "message", "messages", "text", "utterance")
+_OTHER_NAMES = {"system": ("system", "systemprompt"), "follow_ups": ("followups",)}
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,27 @@ def read_tasks(source: Source | Iterable[Task]) -> list[Task]:
                 raise DataError(f"the id {task.id!r} is also that of {tasks[task.id].where}")
         tasks[task.id] = task
     return list(tasks.values())
+
+
+def unread_request(task: Task, shown: str) -> str | None:
+    """The field that seems to hold the request of a task with no query, if the text `shown` lacks it."""
+    if task.query or any(task.row.get(name) is not None for name in ("query", "prompt")):
+        return None
+    is_only_a_hint = not shown[:1].strip()  # text that is to follow a query begins with a space
+    names = _REQUEST_NAMES + _DOUBTFUL_NAMES * is_only_a_hint
+    for key, value in task.row.items():
+        if _letters(key) in names or (
+            is_only_a_hint and get_close_matches(_letters(key), _REQUEST_NAMES, cutoff=0.8)
+        ):
+            last = value[-1] if isinstance(value, list) and value else value  # it may be a list of messages
+            text = last.get("content") if isinstance(last, dict) else last
+            if isinstance(text, str) and _letters(text) not in _letters(shown):
+                return key
+    return None
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, str(text).lower()))
 
 
 def own_environment(source: Any) -> Any:
@@ -82,6 +109,10 @@ def _read_task(row: Any, number: int, where: str) -> Task:
     system, context, query = (
         _read_prompt(fields) if "prompt" in fields else ("", (), text_field(fields, "query"))
     )
+    for name, spellings in _OTHER_NAMES.items():
+        key = next((key for key in fields if _letters(key) in spellings), None)
+        if key and name not in row and not (name == "system" and system):
+            raise DataError(f'the model would not see "{key}": rename it to "{name}", or add "{name}": null')
     row_system = text_field(fields, "system")
     if system and row_system and system != row_system:
         raise DataError('"system" differs from the system message of "prompt"; keep one of them')

@@ -23,6 +23,13 @@ _CANCELLING_SECONDS = 0.1  # how long a cancelled async method gets to hand its 
 class TimedOut(Exception):
     """A job passed the worker's limit. Unlike TimeoutError, it cannot come from the job's own code."""
 
+    def __init__(self, job: Future[Any]):
+        self.job = job
+
+
+def is_still_running(job: Future[Any] | None) -> bool:
+    return bool(job and wait([job], _CANCELLING_SECONDS).not_done)
+
 
 class Worker:
     """Objects such as SQLite connections and async clients belong to one thread and one event loop.
@@ -44,7 +51,7 @@ class Worker:
         if not wait([job], min(_QUICK_SECONDS, self.timeout)).done:
             yield self._end_or_deadline(job)
             if self._is_late:
-                raise TimedOut
+                raise TimedOut(job)
         return job.result()
 
     def resolved(self, value: Any) -> Any:
@@ -57,7 +64,7 @@ class Worker:
         self._jobs = self._latest = None
 
     def _submit(self, function: Callable[[], _Value]) -> Future[_Value]:
-        if self._latest and not wait([self._latest], _CANCELLING_SECONDS).done:
+        if is_still_running(self._latest):
             self.close()
         if self._jobs is None:
             self._jobs = queue.SimpleQueue()

@@ -9,14 +9,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from needle.errors import DataError
-from needle.training.evaluation.folder import EPISODES, RECORDS, RunFolder, is_task_run
+from needle.training.evaluation.folder import EPISODES, RECORDS, RunFolder, is_task_run, scoring_of
 from needle.training.evaluation.intervals import Ratio
 from needle.training.evaluation.result import Evaluation
+from needle.training.evaluation.scoring import score_turn
 from needle.training.evaluation.tables import cells, printable, text_table
 from needle.training.evaluation.task_comparison import compare_tasks
 
 _MOST_ROWS_PRINTED = 20
 _COLUMNS = ("", "A", "B", "B - A", "95% interval", "n")
+_OTHER_MATCHING = (
+    ".\nAn earlier Needle scored one run, so the calls of both are matched only as they are written, and\n"
+    "episodes are left out. Repeat that run's command to give it today's scores."
+)
+_OTHER_SUCCESS = (
+    ".\nAn earlier Needle scored one run. It left out every fault, allowed no rounding in a success, and\n"
+    "did not record all of the environment's code. Evaluate that model again before you trust the difference."
+)
 
 EvaluationOrPath = Evaluation | str | os.PathLike[str]
 
@@ -35,9 +44,10 @@ class Comparison:
         groups += [(f"  {name}", figures) for name, figures in summary["categories"].items()]
         if summary["episodes"]:
             groups.append(("Episode success", summary["episodes"]))
+        caution = "" if summary["same_scoring"] else _OTHER_MATCHING
         parts = [
             f"{summary['rows']:,} rows in common "
-            f"({summary['only_a']:,} only in A, {summary['only_b']:,} only in B)",
+            f"({summary['only_a']:,} only in A, {summary['only_b']:,} only in B){caution}",
             text_table([_COLUMNS, *(_table_row(*group) for group in groups)]),
             _listing("Fixed", self.fixed, lambda change: _turn_note(change, "was")),
             _listing("Broken", self.broken, lambda change: _turn_note(change, "now")),
@@ -56,6 +66,7 @@ class TaskComparison(Comparison):
         rows += [_table_row(f"  {name}", figures) for name, figures in summary["categories"].items()]
         rows.append(_table_row("Mean reward", summary["mean_reward"], "mean_reward", "reward_difference"))
         caution = "" if summary["same_environment"] else ". The environment's code differs between the runs."
+        caution = caution if summary["same_scoring"] else _OTHER_SUCCESS
         parts = [
             f"{summary['tasks']:,} tasks in common "
             f"({summary['only_a']:,} only in A, {summary['only_b']:,} only in B){caution}",
@@ -94,7 +105,9 @@ def compare(a: EvaluationOrPath, b: EvaluationOrPath) -> Comparison:
         return TaskComparison(*compare_tasks(first, second))
     if any(on_tasks):
         raise DataError(f"only one of {first.path} and {second.path} is a run on tasks in an environment")
-    unpaired = {record["id"]: (_question(record), _failures(record)) for record in first.read(RECORDS)}
+    same_scoring = scoring_of(first.settings()) == scoring_of(second.settings())
+    failures = _failures if same_scoring else _failures_as_written
+    unpaired = {record["id"]: (_question(record), failures(record)) for record in first.read(RECORDS)}
     overall, only_b = _Paired(), 0
     categories: dict[str, _Paired] = defaultdict(_Paired)
     changes = []
@@ -102,7 +115,7 @@ def compare(a: EvaluationOrPath, b: EvaluationOrPath) -> Comparison:
         if record["id"] not in unpaired:
             only_b += 1
             continue
-        (question, before), after = unpaired.pop(record["id"]), _failures(record)
+        (question, before), after = unpaired.pop(record["id"]), failures(record)
         if question != _question(record):
             raise DataError(
                 f"the runs used different data: row {record['id']!r} has another query or answer in each"
@@ -122,7 +135,8 @@ def compare(a: EvaluationOrPath, b: EvaluationOrPath) -> Comparison:
         "only_b": only_b,
         "overall": overall.figures(),
         "categories": {name: categories[name].figures() for name in sorted(categories)},
-        "episodes": _paired_episodes(first, second),
+        "episodes": _paired_episodes(first, second) if same_scoring else None,
+        "same_scoring": same_scoring,
     }
     fixed = [change for _, improved, change in changes if improved]
     return Comparison(summary, fixed, [change for _, improved, change in changes if not improved])
@@ -135,6 +149,11 @@ def _question(record: dict[str, Any]) -> bytes:
 
 def _failures(record: dict[str, Any]) -> tuple[str | None, ...]:
     return tuple(turn["failure"] for turn in record["turns"])
+
+
+def _failures_as_written(record: dict[str, Any]) -> tuple[str | None, ...]:
+    """Records lack the schemas that today's matching needs, so only the earlier one applies to any run."""
+    return tuple(score_turn(turn["expected"], turn["response"])["failure"] for turn in record["turns"])
 
 
 def _paired_episodes(first: RunFolder, second: RunFolder) -> dict[str, Any] | None:

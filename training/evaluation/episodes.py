@@ -3,23 +3,22 @@
 A row's tools are executed if there are functions for them. Otherwise its recorded results are replayed.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from needle.agent.backend import Backend, Task, TurnOptions, run_tasks
+from needle.agent.backend import Task, TurnOptions, run_tasks
 from needle.agent.catalogue import Catalogue
 from needle.agent.chat.conversation import Conversation
 from needle.agent.decoding.response import Response
 from needle.agent.execution import Executor
 from needle.agent.history import History
-from needle.agent.results import jsonable
-from needle.agent.retrieval import Selector
 from needle.agent.run import Run, TurnNeeded
 from needle.errors import DataError
 from needle.training.evaluation.cases import Case
+from needle.training.evaluation.job import Job
+from needle.training.evaluation.matching import same_value
 from needle.training.evaluation.replay import decoded, recorded_calls, replaying_functions
-from needle.training.evaluation.scoring import same_json
 from needle.training.evaluation.unscored import ENDPOINT_ERROR, unscored_entry
 
 _MAX_STEPS = 8  # beyond the number of expected results
@@ -40,33 +39,36 @@ def require_functions(cases: Iterable[Case], catalogue: Catalogue) -> Iterator[C
 
 def play_episodes(
     cases: Iterable[tuple[int, Case]],
-    executor: Executor,
-    backend: Backend,
-    selector: Selector,
-    options: TurnOptions,
+    functions: Mapping[str, Callable[..., Any]],
+    job: Job,
 ) -> Iterator[dict[str, Any]]:
     """Each episode's record, in the order that they finish."""
 
     def episode(index: int, case: Case) -> Task[dict[str, Any]]:
         given, played = _split_off_context(case.conversation)
-        offered = executor.functions or replaying_functions(played)
-        own = replace(executor, functions={tool["name"]: offered[tool["name"]] for tool in played.tools})
-        expected = case.results if executor.functions else None
+        offered = functions or replaying_functions(played)
+        # Each episode has its own executor, so that a call that hangs in one does not fail the others.
+        own = Executor(
+            {tool["name"]: offered[tool["name"]] for tool in played.tools},
+            timeout=job.tool_timeout,
+            max_result_chars=job.max_result_chars,
+        )
+        expected = case.results if functions else None
         if expected is None:
-            expected = list(_expected_results(played, own if executor.functions else None))
-        history, responses = History(given, backend, selector), []
+            expected = list(_expected_results(played, own if functions else None))
+        history, responses = History(given, job.backend, job.selector, job.max_result_chars), []
         queries = [message.content for message in played.messages if message.role == "user"]
         record = {"index": index, "id": case.id, "category": case.category, "queries": queries}
         for query in queries:
-            response = yield from _play(Run(query, _MAX_STEPS + len(expected)), history, own, options)
+            response = yield from _play(Run(query, _MAX_STEPS + len(expected)), history, own, job.options)
             if response["error_code"] == ENDPOINT_ERROR:
                 return unscored_entry(record, "episode", ENDPOINT_ERROR, response["error"])
             responses.append(response)
         return record | _score_episode(expected, responses)
 
     # Real functions may share state, so their episodes must not overlap.
-    at_once = 1 if executor.functions else _REPLAYED_AT_ONCE
-    return run_tasks(backend, (episode(*numbered) for numbered in cases), at_once)
+    at_once = 1 if functions else _REPLAYED_AT_ONCE
+    return run_tasks(job.backend, (episode(*numbered) for numbered in cases), at_once)
 
 
 def _play(run: Run, history: History, executor: Executor, options: TurnOptions) -> Task[Response]:
@@ -92,7 +94,7 @@ def _split_off_context(conversation: Conversation) -> tuple[Conversation, Conver
 
 
 def _score_episode(expected: list[Any], runs: list[dict[str, Any]]) -> dict[str, Any]:
-    results = [jsonable(result) for run in runs for result in run["results"]]
+    results = [result for run in runs for result in run["results"]]
     awaited, surplus, overran = list(expected), 0, False
     for result in results:
         overran |= not awaited
@@ -121,11 +123,11 @@ def _expected_results(conversation: Conversation, executor: Executor | None) -> 
         if not recorded.is_target:
             continue
         if executor and not recorded.has_result:
-            yield jsonable(executor.execute(recorded.call.to_dict()).result)
+            yield executor.execute(recorded.call.to_dict()).result
         else:
             yield recorded.result
 
 
 def _same_result(expected: Any, result: Any) -> bool:
     """A tool message cannot tell the string "7" from the number, so a string may match as its JSON."""
-    return same_json(expected, result) or (isinstance(result, str) and same_json(expected, decoded(result)))
+    return same_value(expected, result) or (isinstance(result, str) and same_value(expected, decoded(result)))

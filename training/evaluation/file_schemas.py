@@ -47,6 +47,8 @@ class _Data(TypedDict):
 
 
 class _CommonOptions(TypedDict):
+    scoring: NotRequired[_Count]
+    code: NotRequired[_Text | None]
     shard: Annotated[list[Annotated[int, Field(ge=1, lt=10**6)]], Field(min_length=2, max_length=2)] | None
 
 
@@ -167,14 +169,6 @@ class SummaryFile(TypedDict):
     confusion: list[_ToolPair]
 
 
-class UnscoredLine(TypedDict):
-    index: _Count
-    id: _Text
-    unit: Literal["row", "episode"]
-    cause: Literal["environment_fault", "endpoint_error"]
-    error: _Text
-
-
 class _TaskOptions(_CommonOptions):
     environment: _Text
     samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
@@ -209,21 +203,38 @@ def _begins_with_the_user(timeline: list[dict[str, Any]]) -> list[dict[str, Any]
     return timeline
 
 
-class TaskEpisodeLine(TypedDict):
+class _PlayedEpisode(TypedDict):
     index: _Count
     id: _Text
     sample: _Count
     category: _Text | None
-    reward: Annotated[float, Field(allow_inf_nan=False)]
     success: bool
     explanation: _Text
-    stop_reasons: Annotated[list[_Text], Field(min_length=1)]
     timeline: Annotated[
         list[Annotated[_UserEvent | _CallEvent | _ModelEvent, Field(discriminator="event")]],
         AfterValidator(_begins_with_the_user),
     ]
-    row: InstanceOf[dict]
     task_sha256: _Text
+
+
+class TaskEpisodeLine(_PlayedEpisode):
+    reward: Annotated[float, Field(allow_inf_nan=False)]
+    stop_reasons: Annotated[list[_Text], Field(min_length=1)]
+    row: InstanceOf[dict]
+
+
+class _FailedEpisode(_PlayedEpisode):
+    reward: None
+    stop_reasons: list[_Text]
+
+
+class UnscoredLine(TypedDict):
+    index: _Count
+    id: _Text
+    unit: Literal["row", "episode"]
+    cause: Literal["environment_fault", "endpoint_error"]
+    error: _Text
+    failed_episode: NotRequired[_FailedEpisode]  # its record, if it counts as a failure
 
 
 class _ToolCounts(TypedDict):

@@ -27,6 +27,7 @@ from needle.training.run_folders import is_empty_folder, sole_writer
 
 FORMAT, TASK_FORMAT = "needle-evaluation", "needle-task-evaluation"
 VERSION = 1
+SCORING = 2  # the version of the rules that make the scores; a run that does not state it has version 1
 SETTINGS, SUMMARY, REPORT = "settings.json", "summary.json", "report.html"
 RECORDS, EPISODES = "records.jsonl", "episodes.jsonl"
 TASK_EPISODES, UNSCORED = "task_episodes.jsonl", "unscored.jsonl"
@@ -38,9 +39,15 @@ _LINE_SCHEMAS = {
     UNSCORED: UnscoredLine,
 }
 
+Upgrade = Callable[["RunFolder"], None]  # gives the records of a run the scores of today's rules
+
 
 def is_task_run(settings: dict[str, Any]) -> bool:
     return settings["format"] == TASK_FORMAT
+
+
+def scoring_of(settings: dict[str, Any]) -> int:
+    return settings["options"].get("scoring", 1)
 
 
 def first_difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
@@ -52,6 +59,11 @@ def first_difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
         return f"other weights ({json.dumps(old['weights'])}, not {json.dumps(new['weights'])})"
     if old["data"]["sha256"] != new["data"]["sha256"]:
         return f"other data (its rows, tools or system prompt differ; it read {old['data']['source']})"
+    if scoring_of(old) != scoring_of(new):
+        release = "an earlier" if scoring_of(old) < scoring_of(new) else "a later"
+        return f"scores by the rules of {release} Needle"
+    if len({settings["options"].get("code") for settings in (old, new)} - {None}) > 1:
+        return "other code (its tools, or modules that they import, have changed)"
     for name in new["options"] | old["options"]:
         if old["options"].get(name) != (value := new["options"].get(name)):
             return f"other settings ({name} {old['options'].get(name)}, not {value})"
@@ -66,6 +78,10 @@ def record_files(settings: dict[str, Any]) -> tuple[str, ...]:
 
 def records_per_row(settings: dict[str, Any]) -> int:
     return settings["options"]["samples"] if is_task_run(settings) else 1
+
+
+def _line(record: dict[str, Any]) -> str:
+    return json.dumps(record, ensure_ascii=False) + "\n"
 
 
 def _encode(text: str) -> bytes:
@@ -118,15 +134,24 @@ class RunFolder:
         return self.settings()["weights"] if (self.path / SETTINGS).exists() and not self._is_blank() else {}
 
     @contextmanager
-    def writing(self, settings: dict[str, Any]) -> Iterator[None]:
-        """Starts or resumes the run that `settings` describe, and locks the folder against other writers."""
+    def writing(self, settings: dict[str, Any], upgrade: Upgrade | None = None) -> Iterator[None]:
+        """Starts or resumes the run that `settings` describe, and locks the folder against other writers.
+
+        A run that was scored by earlier rules resumes only if there is an `upgrade` for it.
+        """
         self.refuse_foreign()
         with sole_writer(self.path):
             stored = {"format": settings["format"], "version": VERSION, **settings}
             if (self.path / SETTINGS).exists() and not self._is_blank():
                 stored = self.settings()
+                if scoring_of(stored) >= SCORING:
+                    upgrade = None
+                elif upgrade:  # such a run has not recorded its code, so it takes on today's
+                    stored["options"] |= {name: settings["options"][name] for name in ("scoring", "code")}
                 if difference := first_difference(stored, settings):
                     raise DataError(f"{self.path} holds a run with {difference}: choose another folder")
+                if upgrade:
+                    upgrade(self)
                 stored["environments"] += [
                     entry for entry in settings["environments"] if entry not in stored["environments"]
                 ]
@@ -149,6 +174,11 @@ class RunFolder:
                 record = _parse(line, where)
                 check_fields(record, _LINE_SCHEMAS[name], where)
                 yield record
+
+    def counted_episodes(self) -> Iterator[dict[str, Any]]:
+        """The episodes of a run on tasks that have a reward, and those that count as failures without one."""
+        yield from self.read(TASK_EPISODES)
+        yield from (entry["failed_episode"] for entry in self.read(UNSCORED) if "failed_episode" in entry)
 
     def recorded(self, name: str) -> np.ndarray:
         """bool [rows of the data * samples]: whether each has a record in the file `name`."""
@@ -188,6 +218,12 @@ class RunFolder:
             for record in records:
                 write(record)
 
+    def rewrite(self, name: str, records: Iterable[dict[str, Any]]) -> None:
+        """Replaces all the records in the file `name`. The summary and the report are then out of date."""
+        for derived in SUMMARY, REPORT:
+            (self.path / derived).unlink(missing_ok=True)
+        self.write_text(name, "".join(map(_line, records)))
+
     @contextmanager
     def _appending(self, name: str) -> Iterator[Callable[[dict[str, Any]], None]]:
         size, line = 0, b"\n"
@@ -196,7 +232,7 @@ class RunFolder:
         with (self.path / name).open("ab") as file:
 
             def write(record: dict[str, Any]) -> None:
-                file.write(_encode(json.dumps(record, ensure_ascii=False) + "\n"))
+                file.write(_encode(_line(record)))
                 file.flush()
 
             file.truncate(size)

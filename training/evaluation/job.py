@@ -15,9 +15,9 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from needle.agent.backend import Backend, TurnOptions
-from needle.agent.results import jsonable
+from needle.agent.results import MAX_RESULT_CHARS, jsonable
 from needle.agent.retrieval import Selector
-from needle.training.evaluation.folder import RECORDS, RunFolder
+from needle.training.evaluation.folder import RECORDS, SCORING, RunFolder, Upgrade
 from needle.training.run_folders import environment
 
 
@@ -28,6 +28,7 @@ class Job:
     selector: Selector
     options: TurnOptions
     tool_timeout: float | None
+    max_result_chars: int
     system: str | None
     limit: int | None
     shard: tuple[int, int] | None
@@ -54,7 +55,9 @@ class Job:
         return chosen
 
     @contextmanager
-    def folder(self, run_format: str, sha256: str, chosen: np.ndarray, **own: Any) -> Iterator[RunFolder]:
+    def folder(
+        self, run_format: str, sha256: str, chosen: np.ndarray, upgrade: Upgrade | None = None, **own: Any
+    ) -> Iterator[RunFolder]:
         """Starts or resumes the run. `own` are the options that only this kind of run has."""
         is_named = isinstance(self.data, str | os.PathLike)
         source = os.fspath(self.data) if is_named else "rows given in Python"
@@ -64,6 +67,7 @@ class Job:
             "weights": self.backend.identity,
             "data": {"source": source, "rows": len(chosen), "sha256": sha256},
             "options": {
+                "scoring": SCORING,  # as an option, it also keeps an earlier Needle from adding to the run
                 "system": self.system,
                 "limit": self.limit,
                 "seed": self.options.seed,
@@ -78,6 +82,9 @@ class Job:
                 "top_p": sampling.top_p,
                 "thinking_budget": self.options.thinking_budget or None,
                 "tool_timeout": jsonable(self.tool_timeout),  # it may be infinite
+                "max_result_chars": None
+                if self.max_result_chars == MAX_RESULT_CHARS
+                else self.max_result_chars,
                 "max_tools": self.selector.max_tools,
                 "pinned_tools": list(self.selector.pinned_tools) or None,
             },
@@ -87,7 +94,7 @@ class Job:
         folder = RunFolder(tempfile.mkdtemp(prefix="needle-eval-") if self.out is None else self.out)
         if self.out is None:
             weakref.finalize(folder, shutil.rmtree, folder.path, ignore_errors=True)
-        with folder.writing(settings):
+        with folder.writing(settings, upgrade):
             yield folder
 
     def record(

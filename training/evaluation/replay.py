@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from needle.agent.chat.conversation import Call, Conversation
-from needle.training.evaluation.scoring import same_json
+from needle.training.evaluation.matching import Matcher
+
+NO_RESULT = "no result for these arguments"
 
 
 class RecordedCall(NamedTuple):
@@ -26,9 +28,9 @@ def recorded_calls(conversation: Conversation) -> Iterator[RecordedCall]:
 
 
 def replaying_functions(conversation: Conversation) -> dict[str, Callable[..., Any]]:
-    recorded = list(recorded_calls(conversation))
+    recorded, matcher = list(recorded_calls(conversation)), Matcher(conversation.tools)
     return {
-        tool["name"]: _replaying([each for each in recorded if each.call.name == tool["name"]])
+        tool["name"]: _replaying([each for each in recorded if each.call.name == tool["name"]], matcher)
         for tool in conversation.tools
     }
 
@@ -40,11 +42,15 @@ def decoded(text: str) -> Any:
         return text
 
 
-def _replaying(recorded: list[RecordedCall]) -> Callable[..., Any]:
+def _replaying(recorded: list[RecordedCall], matcher: Matcher) -> Callable[..., Any]:
     def replay(**arguments: Any) -> Any:
-        matches = [each for each in recorded if same_json(each.call.arguments, arguments)]
+        matches = [
+            each
+            for each in recorded
+            if matcher.same_arguments(each.call.name, each.call.arguments, arguments)
+        ]
         if not matches:
-            raise LookupError("no result for these arguments")
+            raise LookupError(NO_RESULT)
         if len(matches) > 1:  # a retry gets the next result
             recorded.remove(matches[0])
         result = matches[0].result

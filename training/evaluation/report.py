@@ -10,7 +10,7 @@ from typing import Any
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
-from needle.training.evaluation.folder import EPISODES, RECORDS, TASK_EPISODES, UNSCORED, RunFolder
+from needle.training.evaluation.folder import EPISODES, RECORDS, UNSCORED, RunFolder
 from needle.training.evaluation.scoring import predicted_calls
 from needle.training.evaluation.tables import cells, headline, label, task_headline, task_label
 from needle.training.evaluation.unscored import unscored_groups
@@ -42,7 +42,7 @@ def render_report(folder: RunFolder, summary: dict[str, Any]) -> str:
 
 def render_task_report(folder: RunFolder, summary: dict[str, Any]) -> str:
     def failed() -> Iterable[dict[str, Any]]:
-        return (episode | {"row": None} for episode in folder.read(TASK_EPISODES) if not episode["success"])
+        return (episode | {"row": None} for episode in folder.counted_episodes() if not episode["success"])
 
     # If they do not all fit, one failure of each task says more than many failures of a few.
     shown = heapq.nsmallest(_FAILED_EPISODES, failed(), lambda episode: (episode["sample"], episode["index"]))

@@ -1,16 +1,19 @@
 """Evaluates a model on rows with written answers: asks for each turn, and writes each row's record."""
 
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from needle.agent.backend import Backend, TurnOptions, respond_all
 from needle.agent.catalogue import Catalogue, catalogue_from
 from needle.agent.chat.conversation import Conversation
-from needle.agent.execution import Executor
 from needle.agent.retrieval import Selector
 from needle.errors import DataError
+from needle.training.code_identity import code_identity
 from needle.training.data.example_tools import TOOLS as EXAMPLE_TOOLS
 from needle.training.data.sources import is_example_name
 from needle.training.evaluation.bfcl import is_bfcl, read_bfcl
@@ -19,6 +22,8 @@ from needle.training.evaluation.checked_cases import CheckedCases
 from needle.training.evaluation.episodes import play_episodes, require_functions
 from needle.training.evaluation.folder import EPISODES, FORMAT, RECORDS
 from needle.training.evaluation.job import Job
+from needle.training.evaluation.matching import Matcher
+from needle.training.evaluation.rescoring import rescore
 from needle.training.evaluation.result import Evaluation
 from needle.training.evaluation.scoring import call_names, score_turn
 from needle.training.evaluation.unscored import ENDPOINT_ERROR, unscored_entry
@@ -31,13 +36,23 @@ def evaluate_rows(job: Job, tools: Any, episodes: bool) -> Evaluation:
         tools = EXAMPLE_TOOLS
     catalogue = catalogue_from(tools)
     try:
-        return _evaluate_rows(job, catalogue, episodes)
+        code = _tools_code(tools, catalogue) if episodes and catalogue and catalogue.functions else None
+        return _evaluate_rows(job, catalogue, episodes, code)
     finally:
         if catalogue and catalogue is not tools:
             catalogue.close()
 
 
-def _evaluate_rows(job: Job, tools: Catalogue | None, episodes: bool) -> Evaluation:
+def _tools_code(tools: Any, catalogue: Catalogue) -> str:
+    """Functions from a file count as that file, because running it again makes them anew."""
+    entries = tools if isinstance(tools, list | tuple) else [tools]
+    paths = [os.fspath(entry) for entry in entries if isinstance(entry, str | os.PathLike)]
+    if files := [Path(path) for path in paths if path.lower().endswith(".py")]:
+        return code_identity(*files, *filter(callable, entries))
+    return code_identity(*catalogue.functions.values())
+
+
+def _evaluate_rows(job: Job, tools: Catalogue | None, episodes: bool, code: str | None) -> Evaluation:
     bfcl, catalogue = is_bfcl(job.data), tools or Catalogue()
     cases = read_bfcl(job.data) if bfcl else read_cases(job.data, tools)
     if episodes and catalogue.functions:
@@ -47,14 +62,14 @@ def _evaluate_rows(job: Job, tools: Catalogue | None, episodes: bool) -> Evaluat
         checked = CheckedCases((with_system(case, job.system) for case in cases), spool, job.options.seed)
         job.selector.check_pinned(checked.tool_names)
         chosen = job.choose(checked.draws, checked.strata if bfcl else None)
-        with job.folder(FORMAT, checked.sha256, chosen, episodes=episodes) as folder:
+        upgrade = partial(rescore, checked=checked, catalogue=catalogue)
+        with job.folder(FORMAT, checked.sha256, chosen, upgrade, episodes=episodes, code=code) as folder:
             left = chosen & ~folder.recorded(RECORDS)
-            records = score_rows(checked.cases(left), job.backend, job.selector, job.options)
+            records = score_rows(checked.cases(left), job.backend, job.selector, job.options, catalogue)
             job.record(folder, RECORDS, map(_stored, records), int(chosen.sum()), int(left.sum()))
             if episodes:
                 left = chosen & ~folder.recorded(EPISODES)
-                executor = Executor(catalogue.functions, timeout=job.tool_timeout)
-                records = play_episodes(checked.cases(left), executor, job.backend, job.selector, job.options)
+                records = play_episodes(checked.cases(left), catalogue.functions, job)
                 job.record(folder, EPISODES, records, int(chosen.sum()), int(left.sum()))
             return Evaluation.finish(folder)
 
@@ -68,9 +83,13 @@ def _stored(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def score_rows(
-    cases: Iterable[tuple[int, Case]], backend: Backend, selector: Selector, options: TurnOptions
+    cases: Iterable[tuple[int, Case]],
+    backend: Backend,
+    selector: Selector,
+    options: TurnOptions,
+    catalogue: Catalogue | None = None,
 ) -> Iterator[dict[str, Any]]:
-    """Each row's record, as soon as all its turns are answered."""
+    """Each row's record, as soon as all its turns are answered. `catalogue` has the tools' functions."""
     waiting: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
     positions = count()
 
@@ -94,7 +113,8 @@ def score_rows(
 
     for position, response in respond_all(backend, selector, prompts(), options):
         record, turn = waiting.pop(position)
-        turn.update(response=response, **score_turn(turn["expected"], response))
+        matcher = Matcher(record["tools"], catalogue)
+        turn.update(response=response, **score_turn(turn["expected"], response, matcher))
         if all("response" in each for each in record["turns"]):
             yield record | {"tools": _offered(record["tools"], record["turns"])}
 

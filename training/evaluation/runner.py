@@ -9,8 +9,9 @@ from needle.agent.backend import Backend, TurnOptions
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.decoding.thinking import check_thinks, checked_budget
 from needle.agent.endpoint.backend import EndpointBackend
-from needle.agent.execution import check_timeout
+from needle.agent.execution import check_result_cap, check_timeout
 from needle.agent.local_backend import MAX_CONTEXT, LocalBackend
+from needle.agent.results import MAX_RESULT_CHARS
 from needle.agent.retrieval import Selector
 from needle.errors import DataError
 from needle.model.hub import resumed_weights
@@ -52,6 +53,7 @@ def evaluate(
     top_k: int | None = None,
     top_p: float | None = None,
     tool_timeout: float | None = None,
+    max_result_chars: int | None = None,
     thinking: bool = False,
     thinking_budget: int | None = None,
     max_tools: int | None = None,
@@ -91,6 +93,7 @@ def evaluate(
     if samples > MAX_SAMPLES:
         raise DataError(f"samples can be at most {MAX_SAMPLES:,}, not {samples:,}")
     max_context, usual_tokens = MAX_CONTEXT, _BFCL_MAX_NEW_TOKENS if is_bfcl(data) else _MAX_NEW_TOKENS
+    usual_chars = MAX_RESULT_CHARS
     environment = own_environment(data) if environment is None else environment
     if environment is None:
         if samples != 1 or max_steps is not None or save_episodes is not None:
@@ -102,6 +105,7 @@ def evaluate(
     else:
         environment = load_environment(environment)
         usual_tokens = environment.setting("max_new_tokens", usual_tokens)
+        usual_chars = environment.setting("max_result_chars", usual_chars)
         max_context = environment.setting("max_context", max_context)
         max_tools = environment.setting("max_tools", None) if max_tools is None else max_tools
     if out is not None:
@@ -122,6 +126,7 @@ def evaluate(
             max_new_tokens or usual_tokens, sampling=sampling, seed=seed, thinking_budget=budget
         ),
         tool_timeout=check_timeout(tool_timeout),
+        max_result_chars=check_result_cap(usual_chars if max_result_chars is None else max_result_chars),
         system=system,
         limit=limit,
         shard=_parse_shard(shard),

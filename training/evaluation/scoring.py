@@ -7,6 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 from needle.training.evaluation import bfcl_rules
 from needle.training.evaluation.cases import Expected
+from needle.training.evaluation.matching import Matcher
 
 FAILURES = (
     "tool_not_shown",
@@ -21,6 +22,7 @@ FAILURES = (
     "format_failure",
     "not_run",
 )
+_AS_WRITTEN = Matcher()
 _UNREADABLE = {"truncated": "truncated", "repetition": "truncated", "malformed_call": "format_failure"}
 
 
@@ -38,15 +40,6 @@ class _ArgumentCounts:
         return not (self.wrong or self.extra or self.missing)
 
 
-def same_json(a: Any, b: Any) -> bool:
-    """Equality as JSON means it: 1 is 1.0, and true is not 1."""
-    if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(same_json(a[key], b[key]) for key in a)
-    if isinstance(a, list) and isinstance(b, list):
-        return len(a) == len(b) and all(map(same_json, a, b))
-    return isinstance(a, bool) == isinstance(b, bool) and a == b
-
-
 def predicted_calls(response: dict[str, Any]) -> list[dict[str, Any]]:
     """What the model wrote, including calls that the agent refused for breaking their schema."""
     return response["function_calls"] or response.get("rejected_calls") or []
@@ -56,15 +49,17 @@ def call_names(calls: Expected) -> list[str]:
     return sorted(call["name"] for call in calls or [])
 
 
-def score_turn(expected: Expected, response: dict[str, Any]) -> dict[str, Any]:
+def score_turn(
+    expected: Expected, response: dict[str, Any], matcher: Matcher = _AS_WRITTEN
+) -> dict[str, Any]:
     """Gives `correct`, the `failure` class and `arguments`.
 
     `arguments` has three counts for each tool: its right, predicted and expected arguments.
     """
     predicted = predicted_calls(response)
-    fits = {} if expected is None else _fits_by_tool(expected, predicted)
+    fits = {} if expected is None else _fits_by_tool(expected, predicted, matcher)
     if response["success"] or predicted:
-        failure = _failure(expected, predicted, [fit for group in fits.values() for fit in group])
+        failure = _failure(expected, predicted, [fit for group in fits.values() for fit in group], matcher)
         if failure and "shown_tools" in response and set(call_names(expected)) - set(response["shown_tools"]):
             failure = "tool_not_shown"
     else:
@@ -80,7 +75,9 @@ def score_turn(expected: Expected, response: dict[str, Any]) -> dict[str, Any]:
     return {"correct": failure is None, "failure": failure, "arguments": arguments}
 
 
-def _failure(expected: Expected, predicted: list[dict[str, Any]], fits: list[_ArgumentCounts]) -> str | None:
+def _failure(
+    expected: Expected, predicted: list[dict[str, Any]], fits: list[_ArgumentCounts], matcher: Matcher
+) -> str | None:
     if expected == []:
         return "should_have_declined" if predicted else None
     if not predicted:
@@ -91,14 +88,14 @@ def _failure(expected: Expected, predicted: list[dict[str, Any]], fits: list[_Ar
     if wanted != called:
         miscounted = len(wanted) != len(called) and not set(wanted).isdisjoint(called)
         return "wrong_call_count" if miscounted else "wrong_tool"
-    if _all_matched(expected, predicted):
+    if _all_matched(expected, predicted, matcher):
         return None
     if any(fit.missing for fit in fits):
         return "missing_argument"
     return "extra_argument" if any(fit.extra for fit in fits) else "wrong_argument"
 
 
-def _all_matched(expected: list[dict[str, Any]], predicted: list[dict[str, Any]]) -> bool:
+def _all_matched(expected: list[dict[str, Any]], predicted: list[dict[str, Any]], matcher: Matcher) -> bool:
     """Matches each expected call with the first unmatched call that fits, as BFCL does.
 
     When calls are compared by equality, this greedy matching finds a full match whenever there is one.
@@ -106,7 +103,7 @@ def _all_matched(expected: list[dict[str, Any]], predicted: list[dict[str, Any]]
     free = list(predicted)
     for wanted in expected:
         for place, call in enumerate(free):
-            if call["name"] == wanted["name"] and _fit(wanted, call["arguments"]).exact:
+            if call["name"] == wanted["name"] and _fit(wanted, call["arguments"], matcher).exact:
                 del free[place]
                 break
         else:
@@ -115,38 +112,47 @@ def _all_matched(expected: list[dict[str, Any]], predicted: list[dict[str, Any]]
 
 
 def _fits_by_tool(
-    expected: list[dict[str, Any]], predicted: list[dict[str, Any]]
+    expected: list[dict[str, Any]], predicted: list[dict[str, Any]], matcher: Matcher
 ) -> dict[str, list[_ArgumentCounts]]:
     return {
         name: _best_pairing(
             [call for call in expected if call["name"] == name],
             [call["arguments"] for call in predicted if call["name"] == name],
+            matcher,
         )
         for name in dict.fromkeys(call_names([*expected, *predicted]))
     }
 
 
-def _best_pairing(expected: list[dict[str, Any]], given: list[dict[str, Any]]) -> list[_ArgumentCounts]:
+def _best_pairing(
+    expected: list[dict[str, Any]], given: list[dict[str, Any]], matcher: Matcher
+) -> list[_ArgumentCounts]:
     """Pairs one tool's calls to maximise exact calls, then right arguments, then shared argument names."""
     pairs: dict[int, int] = {}
-    table = [[_fit(wanted, arguments) for arguments in given] for wanted in expected]
+    table = [[_fit(wanted, arguments, matcher) for arguments in given] for wanted in expected]
     if expected and given:
         scale = 1 + sum(map(len, given))
         gains = [[(fit.exact * scale + fit.right) * scale + fit.wrong for fit in row] for row in table]
         pairs = dict(zip(*linear_sum_assignment(gains, maximize=True), strict=True))
-    fits = [table[i][pairs[i]] if i in pairs else _fit(wanted, {}) for i, wanted in enumerate(expected)]
+    fits = [
+        table[i][pairs[i]] if i in pairs else _fit(wanted, {}, _AS_WRITTEN)
+        for i, wanted in enumerate(expected)
+    ]
     return fits + [
         _ArgumentCounts(0, 0, len(extra), 0) for j, extra in enumerate(given) if j not in pairs.values()
     ]
 
 
-def _fit(expected: dict[str, Any], given: dict[str, Any]) -> _ArgumentCounts:
+def _fit(expected: dict[str, Any], given: dict[str, Any], matcher: Matcher) -> _ArgumentCounts:
     if "bfcl" in expected:
         needed = bfcl_rules.needed_arguments(expected)
         shared = given.keys() & bfcl_rules.allowed_arguments(expected)
         right = sum(bfcl_rules.accepts(expected, name, given[name]) for name in shared)
     else:
-        needed = set(expected["arguments"])
-        shared = given.keys() & needed
-        right = sum(same_json(expected["arguments"][name], given[name]) for name in shared)
+        agreed = matcher.agreeing(expected["name"], expected["arguments"], given)
+        shared = given.keys() & expected["arguments"]
+        right = len(agreed & shared)
+        # An argument that only one of the calls gives, with its default value, is not counted.
+        needed = expected["arguments"].keys() - (agreed - shared)
+        given = {name: value for name, value in given.items() if name not in agreed - shared}
     return _ArgumentCounts(right, len(shared) - right, len(given) - len(shared), len(needed - given.keys()))

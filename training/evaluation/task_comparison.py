@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from needle.errors import DataError
 from needle.training.evaluation import intervals
-from needle.training.evaluation.folder import TASK_EPISODES, RunFolder
+from needle.training.evaluation.folder import RunFolder, scoring_of
 from needle.training.evaluation.intervals import Estimate, Ratio
-from needle.training.evaluation.task_summary import TaskScores, are_shares, proportion
+from needle.training.evaluation.task_summary import TaskScores, are_shares, fill_in_rewards, proportion
 
 _Pair = tuple[TaskScores, TaskScores]
 
@@ -26,6 +26,7 @@ def compare_tasks(
 ) -> tuple[dict[str, Any], list[dict[str, Any]], list[dict[str, Any]]]:
     """The summary, the tasks that succeed more often in `second`, and those that succeed less often."""
     a, b = _read(first), _read(second)
+    fill_in_rewards([task.scores for task in (*a.values(), *b.values())])
     shared = sorted(a.keys() & b.keys(), key=lambda name: b[name].position)
     if not shared:
         raise DataError(f"{first.path} and {second.path} have no scored task in common")
@@ -48,6 +49,7 @@ def compare_tasks(
         "only_a": len(a) - len(shared),
         "only_b": len(b) - len(shared),
         "same_environment": len({run.settings()["options"]["environment"] for run in (first, second)}) == 1,
+        "same_scoring": scoring_of(first.settings()) == scoring_of(second.settings()),
         "overall": _paired_success(pairs),
         "mean_reward": _paired_reward(pairs),
         "categories": {name: _paired_success(categories[name]) for name in sorted(categories)},
@@ -57,7 +59,7 @@ def compare_tasks(
 
 def _read(folder: RunFolder) -> dict[str, _ScoredTask]:
     tasks: dict[str, _ScoredTask] = {}
-    for record in folder.read(TASK_EPISODES):
+    for record in folder.counted_episodes():
         query = record["timeline"][0]["text"]
         new = _ScoredTask(record["index"], record["task_sha256"], query, TaskScores(record["category"]))
         tasks.setdefault(record["id"], new).scores.add(record)

@@ -58,7 +58,7 @@ class TaskEvaluation(Evaluation):
 
     @staticmethod
     def _figures(folder: RunFolder) -> dict[str, Any]:
-        summary = summarise_tasks(folder.read(TASK_EPISODES), folder.settings()["options"]["samples"])
+        summary = summarise_tasks(folder.counted_episodes(), folder.settings()["options"]["samples"])
         return summary | {"unscored": unscored_counts(folder.read(UNSCORED))}
 
     _render = staticmethod(render_task_report)

@@ -1,11 +1,9 @@
 """Evaluates a model on tasks: plays each one's episodes in an environment, and writes a record of each."""
 
 import hashlib
-import inspect
 import json
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +11,6 @@ import numpy as np
 
 from needle.agent.backend import run_tasks
 from needle.agent.results import jsonable
-from needle.agent.schema.callables import layers
 from needle.training.environments.environment import MAX_INSTANCES, Environment
 from needle.training.environments.episode import Episode
 from needle.training.environments.tasks import Task, is_bfcl_multi_turn, read_tasks
@@ -33,9 +30,10 @@ def evaluate_tasks(job: Job, environment: Environment, samples: int, max_steps: 
         draws, np.array([task.category for task in tasks]) if is_bfcl_multi_turn(job.data) else None
     )
     digests = [_task_digest(task) for task in tasks]
-    own = {"environment": _identity(environment), "samples": samples, "max_steps": max_steps}
+    sha256 = _sha256([digests, [task.system for task in tasks]])
+    identity = f"{environment.name} (code {environment.code_identity[:12]})"
     with job.folder(
-        TASK_FORMAT, _sha256([digests, [task.system for task in tasks]]), chosen, **own
+        TASK_FORMAT, sha256, chosen, environment=identity, samples=samples, max_steps=max_steps
     ) as folder:
         # Episode number `index` is sample `index % samples` of task `index // samples`. The samples of a task
         # are neighbours, so that they are in one batch and share their prompt.
@@ -45,11 +43,21 @@ def evaluate_tasks(job: Job, environment: Environment, samples: int, max_steps: 
             number, sample = divmod(index, samples)
             task = replace(tasks[number], system=tasks[number].system or job.system)
             episode = yield from Episode(environment, task, sample).play(
-                job.backend, job.selector, job.options, max_steps, job.tool_timeout, overlap=True
+                job.backend,
+                job.selector,
+                job.options,
+                max_steps,
+                job.tool_timeout,
+                overlap=True,
+                max_result_chars=job.max_result_chars,
             )
-            return _stored(
-                {"index": index, **episode_record(episode), "task_sha256": digests[number]}, episode
-            )
+            record = {"index": index, **episode_record(episode), "task_sha256": digests[number]}
+            if episode.reward is not None:
+                return record
+            cause, error = (FAULT, episode.fault) if episode.fault else (ENDPOINT_ERROR, episode.interruption)
+            entry = unscored_entry(record | {"where": task.where}, "episode", cause, str(error))
+            is_failure = episode.may_have_caused_fault(max_steps, job.tool_timeout)
+            return entry | {"failed_episode": record} if is_failure else entry
 
         at_once = environment.setting("max_instances", MAX_INSTANCES)
         records: Iterator[dict[str, Any]] = run_tasks(job.backend, map(play, left), at_once)
@@ -58,43 +66,23 @@ def evaluate_tasks(job: Job, environment: Environment, samples: int, max_steps: 
 
 
 def episode_record(episode: Episode) -> dict[str, Any]:
-    """What `summarise_tasks` and the report need of an episode that has a reward."""
+    """What `summarise_tasks` and the report need of an episode. One with no reward counts as a failure."""
     return {
         "id": episode.task.id,
         "sample": episode.sample,
         "category": episode.task.category,
         "reward": episode.reward,
         "success": episode.success,
-        "explanation": episode.explanation,
+        "explanation": episode.explanation or episode.fault or "",
         "stop_reasons": episode.stop_reasons,
         "timeline": episode.timeline,
         "row": episode.to_row(),
     }
 
 
-def _stored(record: dict[str, Any], episode: Episode) -> dict[str, Any]:
-    if episode.reward is not None:
-        return record
-    cause, error = (FAULT, episode.fault) if episode.fault else (ENDPOINT_ERROR, episode.interruption)
-    return unscored_entry(record | {"where": episode.task.where}, "episode", cause, str(error))
-
-
 def _task_digest(task: Task) -> str:
     """It leaves out the system prompt, so that runs with two system prompts can be compared."""
     return _sha256(jsonable({name: value for name, value in task.row.items() if name != "system"}))
-
-
-def _identity(environment: Environment) -> str:
-    """The name and a hash of the code, so that one run never holds rewards from two versions of it."""
-    *wrappers, inner = layers(environment.factory)
-    parts = [jsonable([getattr(layer, "args", ()), getattr(layer, "keywords", {})]) for layer in wrappers]
-    definitions: list[Any] = [inspect.getmodule(inner)]
-    if getattr(inner, "__module__", None) == "__main__":  # a notebook or a script has much other code
-        definitions = [inner, *(method for _, method in inspect.getmembers(inner, inspect.isfunction))]
-    for definition in definitions:
-        with suppress(OSError, TypeError):  # code that was typed at a prompt has no source
-            parts.append(inspect.getsource(definition))
-    return f"{environment.name} (code {_sha256(parts)[:12]})"
 
 
 def _sha256(value: Any) -> str:

@@ -14,10 +14,11 @@ _EVERY_K_UP_TO = 8
 
 @dataclass
 class TaskScores:
-    """The scored episodes of one task."""
+    """The counted episodes of one task."""
 
     category: str | None
     rewards: list[float] = field(default_factory=list)
+    unrewarded: int = 0  # the episodes that count as failures, and are not yet among `rewards`
     successes: int = 0
     calls: int = 0
     tool_errors: int = 0
@@ -27,10 +28,20 @@ class TaskScores:
         return len(self.rewards)
 
     def add(self, record: dict[str, Any]) -> None:
-        self.rewards.append(record["reward"])
+        if record["reward"] is None:
+            self.unrewarded += 1
+        else:
+            self.rewards.append(record["reward"])
         self.successes += record["success"]
         self.calls += len(calls_in(record))
         self.tool_errors += tool_errors_in(record)
+
+
+def fill_in_rewards(tasks: Sequence[TaskScores]) -> None:
+    """An episode that failed without a reward gets 0, or the lowest reward if that is less."""
+    worst = min([0.0, *(reward for task in tasks for reward in task.rewards)])
+    for task in tasks:
+        task.rewards, task.unrewarded = task.rewards + [worst] * task.unrewarded, 0
 
 
 def calls_in(record: dict[str, Any]) -> list[dict[str, Any]]:
@@ -52,6 +63,7 @@ def summarise_tasks(records: Iterable[dict[str, Any]], samples: int) -> dict[str
         calls.update(call["name"] for call in calls_in(record))
         errors.update(call["name"] for call in calls_in(record) if call["outcome"] != "ok")
     tasks = [by_id[name] for name in sorted(by_id)]  # so that rounding does not depend on the records' order
+    fill_in_rewards(tasks)
     categories: dict[str, list[TaskScores]] = defaultdict(list)
     for task in tasks:
         if task.category is not None:

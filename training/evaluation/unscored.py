@@ -1,6 +1,7 @@
-"""Rows and episodes that have no score, because an environment or an endpoint failed and not the model.
+"""Rows and episodes that have no score of their own, because an environment or an endpoint failed.
 
-They are kept apart from the records, so they never count as wrong and a resumed run tries them again.
+They are kept apart from the records, and a resumed run tries them again. The metrics leave them out, unless
+the model may have caused the environment's fault. Such an entry has a "failed_episode", which is counted.
 """
 
 from collections import Counter
@@ -10,7 +11,11 @@ from typing import Any
 from needle.training.evaluation.tables import printable
 
 FAULT, ENDPOINT_ERROR = "environment_fault", "endpoint_error"
-_CAUSES = {FAULT: "the environment failed", ENDPOINT_ERROR: "a request to the endpoint failed"}
+_HEADINGS = {
+    FAULT: "not scored, because the environment failed",
+    ENDPOINT_ERROR: "not scored, because a request to the endpoint failed",
+    "failed_episode": "counted as failed, because the environment broke after the model had acted",
+}
 _MOST_PRINTED = 10
 
 
@@ -29,13 +34,14 @@ def unscored_groups(entries: Iterable[dict[str, Any]]) -> list[tuple[str, list[s
     groups: dict[tuple[str, str], Counter[str]] = {}
     for entry in sorted(entries, key=lambda entry: entry["index"]):
         name = f"task {entry['id']} ({entry['where']})" if "where" in entry else f"row {entry['id']}"
-        groups.setdefault((entry["unit"], entry["cause"]), Counter())[f"{name}: {entry['error']}"] += 1
+        kind = "failed_episode" if "failed_episode" in entry else entry["cause"]
+        groups.setdefault((entry["unit"], kind), Counter())[f"{name}: {entry['error']}"] += 1
     return [
         (
-            f"{lines.total():,} {unit}{'s' * (lines.total() > 1)} not scored, because {_CAUSES[cause]}",
+            f"{lines.total():,} {unit}{'s' * (lines.total() > 1)} {_HEADINGS[kind]}",
             [line + (f" ({count} samples)" if count > 1 else "") for line, count in lines.items()],
         )
-        for (unit, cause), lines in groups.items()
+        for (unit, kind), lines in groups.items()
     ]
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import sqlite3
 import sys
 import threading
@@ -251,3 +252,69 @@ def test_episodes_run_on_the_engine(tiny_weights):
         Slow, [{"query": "Open it."}], LocalBackend(tiny_weights), 2, max_steps=1, overlap=True
     )
     assert [(episode.reward is None, len(episode.stop_reasons)) for episode in episodes] == [(False, 1)] * 2
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_close_is_called_once_however_the_episode_ends(is_async, overlap):
+    closed = []
+
+    def close(self):
+        closed.append(self._thread is threading.current_thread())
+
+    async def close_later(self):
+        await asyncio.sleep(0.02)
+        close(self)
+
+    class Closing(locker_with(close=close_later if is_async else close)):
+        def __init__(self):
+            self._thread = threading.current_thread()
+
+    assert [tool["name"] for tool in play(Closing, overlap=overlap).conversation.tools] == [
+        "enter",
+        "read_code",
+    ]
+    assert play(Closing, lambda _: response(error_code="endpoint_error"), overlap=overlap).interruption
+    assert play(type("Broken", (Closing,), {"reset": lambda self, **task: 1 / 0}), overlap=overlap).fault
+    playing = new_episode(Closing).play(ScriptedBackend(None), Selector(), TurnOptions())
+    next(playing)
+    playing.close()
+    assert closed == [True] * 4
+
+
+def test_a_failure_to_close_is_reported_and_keeps_the_reward():
+    with pytest.warns(UserWarning, match="close raised ZeroDivisionError"):
+        assert play(locker_with(close=lambda self: 1 / 0)).success
+
+
+def test_a_tool_that_timed_out_is_not_started_again_while_it_runs(never):
+    threads = []
+
+    class Slow(Locker):
+        def pay(self):
+            threads.append(threading.current_thread())
+            never.wait()
+
+        def release(self):
+            never.set()
+            threads[0].join()
+
+    calls = [response({"name": name, "arguments": {}}) for name in ("pay", "release", "pay")]
+    turns = iter([response(*calls[0]["function_calls"] * 2), *calls[1:], response()])
+    episode = play(Slow, lambda _: next(turns), tool_timeout=1)
+    assert [step["outcome"] for step in episode.steps] == ["error", "error", "ok", "ok"] and len(threads) == 2
+    assert "may still take effect" in episode.conversation.messages[3].content
+
+
+def test_a_long_list_loses_whole_records_unless_the_cap_is_raised():
+    records = [{"id": number, "note": "x" * 200} for number in range(24)]
+
+    def listing(**members):
+        return locker_with(read_code=needle.tool(lambda self: records, name="read_code"), **members)
+
+    episode = play(listing())
+    event, shown = episode.timeline[1], episode.conversation.messages[2].content
+    assert event["shortened"] and event["result"] == shown and "24" in shown and json.loads(shown)
+    for episode in play(listing(), max_result_chars=9000), play(listing(_max_result_chars=9000)):
+        assert json.loads(episode.conversation.messages[2].content) == records
+        assert "shortened" not in episode.timeline[1]

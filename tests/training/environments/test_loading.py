@@ -120,6 +120,8 @@ def test_tasks_are_read_with_a_query_or_a_trl_prompt(tmp_path):
         ({"query": 5}, '"query" must be text'),
         ({"query": "a", "id": 1}, "the id '1' is also that of <rows>:1"),
         ({"query": "a", "follow_ups": [3]}, '"follow_ups" must be a list'),
+        ({"query": "a", "system_prompt": "Be brief."}, 'see "system_prompt": rename it to "system"'),
+        ({"query": "a", "Follow-ups": ["b"]}, 'rename it to "follow_ups"'),
         ({"prompt": []}, "last message must be the user's"),
     ],
 )
@@ -136,3 +138,43 @@ def test_reset_may_supply_the_whole_query():
 
     assert play(Asking, row={"question": "?"}).success
     assert 'no "query"' in play(Locker, row={"question": "?"}).fault
+
+
+def hinting(hint):
+    return type("Hinting", (Locker,), {"reset": lambda self, **task: Locker.reset(self) or hint})
+
+
+@pytest.mark.parametrize(
+    ("row", "hint"),
+    [
+        ({"question": "Open it."}, " Be quick."),
+        ({"Query": "Open it."}, "Hint: read the code."),
+        ({"user_query": "Open it."}, None),
+        ({"qeury": "Open it."}, "\nBe quick."),
+        ({"messages": [{"role": "user", "content": "Open it."}]}, " Be quick."),
+    ],
+)
+def test_a_request_that_the_model_would_not_see_is_named(row, hint):
+    episode = play(hinting(hint), row=row)
+    assert f'its "{next(iter(row))}"' in episode.fault and not episode.timeline
+    assert play(hinting("Please\nopen it!"), row=row).success
+    assert play(hinting("Read the request from a tool."), row=row | {"query": ""}).success
+
+
+def test_the_settings_of_a_class_apply_through_any_factory():
+    closed = []
+
+    class Roomy(Locker):
+        _max_context = 8192
+
+        def close(self):
+            closed.append(self)
+            del self._code  # which only `reset` sets
+
+    for factory in Roomy, functools.partial(Roomy), lambda: Roomy():
+        environment = load_environment(factory)
+        assert (environment.setting("max_context", 1), environment.setting("max_tools", None)) == (8192, None)
+        assert environment.has_reference_policy and not environment.reads_answers
+    assert len(closed) == 1
+    with pytest.raises(DataError, match="raised ZeroDivisionError"):
+        load_environment(lambda: 1 / 0).setting("max_steps", 8)

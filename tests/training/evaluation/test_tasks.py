@@ -131,6 +131,48 @@ def test_faults_are_reported_with_their_task_and_tried_again(model):
     assert not needle.load_evaluation("run").unscored
 
 
+@pytest.mark.parametrize("has_policy", [False, True])
+@pytest.mark.parametrize(("worst", "mean"), [(1, 4 / 6), (-1, 0)])
+def test_a_fault_that_follows_the_model_s_mistake_counts_as_a_failure(model, has_policy, worst, mean):
+    class Fragile:
+        reset, read_code, enter = Locker.reset, Locker.read_code, Locker.enter
+
+        def get_reward(self):
+            return {True: worst if self._code == 2 else 1}[self._is_open]
+
+    if has_policy:
+        Fragile._reference_policy = Locker._reference_policy
+    result = evaluate(environment=Fragile, out="run")
+    overall = needle.load_evaluation("run").summary["overall"]
+    assert overall["mean_reward"]["value"] == pytest.approx(mean, abs=1e-4)
+    assert overall["success"]["value"] == pytest.approx((4 if worst == 1 else 3) / 6, abs=1e-4)
+    assert len(result.unscored) == 4 and "4 episodes counted as failed" in str(result)
+    assert "No reward" in Path("run/report.html").read_text()
+    model.reply = careful
+    assert [task["id"] for task in needle.compare(result, evaluate(environment=Fragile)).fixed] == ["1", "3"]
+
+
+def test_a_fault_before_the_model_s_first_turn_is_left_out(model):
+    class Picky(Locker):
+        def reset(self, code, **task):
+            super().reset(1 // (code - 1) + code)
+
+    model.reply = careful
+    result = evaluate(environment=Picky)
+    assert result.summary["overall"]["success"]["value"] == 1 and result.summary["tasks"] == 5
+
+
+def test_an_edit_to_a_module_that_the_environment_imports_is_another_run(model, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("safe.py").write_text("from environment_support import Locker\ndef unused(): import marking")
+    Path("marking.py").write_text("FULL = 1")
+    assert evaluate(environment="safe.py:Locker", out="run").summary["complete"]
+    assert evaluate(environment="safe.py:Locker", out="run").summary["complete"]
+    Path("marking.py").write_text("FULL = 2")
+    with pytest.raises(DataError, match=r"other settings \(environment Locker \(code"):
+        evaluate(environment="safe.py:Locker", out="run")
+
+
 def test_failed_requests_are_not_wrong_answers_and_are_tried_again(model):
     backend = ScriptedBackend(failing_on(1, otherwise=unreachable))("remote")
     summary = evaluate(out="run", _backend=backend).summary

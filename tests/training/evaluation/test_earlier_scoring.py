@@ -1,0 +1,86 @@
+"""Runs that matched calls only as written. Release 0.1.0 wrote earlier_runs/ with these functions."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from environment_support import Locker, careful
+from eval_support import call
+from scripted_backend import ScriptedBackend, response
+
+import needle
+from needle.errors import DataError
+from needle.training.evaluation import merge
+
+STATUS = {"type": "string", "default": "open"}
+TOOL = {"name": "find", "parameters": {"type": "object", "properties": {"status": STATUS}}}
+ROWS = [{"query": status, "answers": [call("find")]} for status in ("open", "shut")]
+
+
+def echo(conversation):
+    query, *later = conversation.messages
+    return response(text="Done.") if later else response(call("find", status=query.content))
+
+
+def on_rows(out, backend=None, **options):
+    backend = backend or ScriptedBackend(echo)("scripted")
+    return needle.evaluate(
+        ROWS, tools=[TOOL], episodes=True, out=out, _backend=backend, progress=False, **options
+    )
+
+
+def on_tasks(out):
+    backend = ScriptedBackend(careful)("scripted")
+    return needle.evaluate(
+        [{"query": "Open."}], environment=Locker, out=out, _backend=backend, progress=False
+    )
+
+
+@pytest.fixture(autouse=True)
+def earlier_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "earlier_runs", tmp_path / "runs"))
+
+
+def test_they_open_with_the_scores_that_they_had():
+    rows, tasks = needle.load_evaluation("rows"), needle.load_evaluation("tasks")
+    assert [record["failure"] for record in rows.records] == ["extra_argument"] * 2 and len(
+        rows.episodes
+    ) == 2
+    assert tasks.records[0]["success"] and all(run._repr_html_() and str(run) for run in (rows, tasks))
+
+
+def test_resuming_judges_the_stored_responses_again():
+    backend = ScriptedBackend(echo)("scripted")
+    with pytest.warns(UserWarning, match="now correct: 1. Episodes that are played again: 1"):
+        resumed = on_rows("rows", backend)
+    assert (
+        resumed.summary == on_rows("new").summary and resumed.summary["episodes"]["success"]["value"] == 0.5
+    )
+    assert [asked.messages[0].content for asked in backend.asked] == ["open"] * 2
+    assert needle.compare("rows", "new").summary["same_scoring"]
+
+
+def test_a_refused_resumption_changes_nothing():
+    before = {path: path.read_bytes() for path in Path().glob("*/*.json*")}
+    with pytest.raises(DataError, match="other settings"):
+        on_rows("rows", seed=1)
+    with pytest.raises(DataError, match="scores by the rules of an earlier Needle"):
+        on_tasks("tasks")
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_shards_merge_once_they_have_the_same_rules():
+    on_rows("second", shard="2/2")
+    with pytest.raises(DataError, match="scores by the rules of a later Needle"):
+        merge(["first", "second"], "whole")
+    with pytest.warns(UserWarning, match="earlier Needle"):
+        on_rows("first", shard="1/2")
+    assert merge(["first", "second"], "whole").summary == on_rows("new").summary
+
+
+def test_a_comparison_does_not_credit_the_model_with_the_new_rules():
+    comparison = needle.compare("rows", on_rows("new"))
+    assert not comparison.fixed and comparison.summary["episodes"] is None
+    assert all(
+        "An earlier Needle" in str(each) for each in (comparison, needle.compare("tasks", on_tasks("b")))
+    )
