@@ -73,7 +73,7 @@ class Backend(Protocol):
         """Names the model in a stored evaluation, so that a run is never resumed with another."""
 
     def generate(self, requests: Iterable[TurnRequest | None]) -> Iterator[TextPiece | FinishedTurn]:
-        """Answers requests in any order, and reads the next one only when there is room for it.
+        """Answers requests in any order, and reads only a few ahead of those that it has room for.
 
         None in place of a request means that the next one depends on a turn that is still running. A turn
         that fails is a response with an `error_code`, and not an exception.

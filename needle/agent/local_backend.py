@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from needle.model.generation import Generation
 
 MAX_CONTEXT = 8192
+_MOST_WAITING = 32  # turns that cannot join the batch yet, and that a later one may pass
 
 
 class _UnknownToken(ValueError):
@@ -51,7 +52,7 @@ _ERROR_CODES: dict[type[Exception], str] = {
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class _Attempt:
     """One decoding of a turn. If its calls are withdrawn, a second attempt writes the turn in words."""
 
@@ -111,15 +112,15 @@ class LocalBackend:
         running: dict[Generation, _Attempt] = {}
         while True:
             yield from _drop_cancelled(batch, waiting, running)
-            if not waiting and (turn := next(unread, None)):
+            if attempt := next((each for each in waiting if batch.has_room(each.request)), None):
+                waiting.remove(attempt)
+                running[batch.add(attempt.request)] = attempt
+            elif len(waiting) < _MOST_WAITING and (turn := next(unread, None)):
                 try:
                     waiting.append(self._first_attempt(turn))
                 except tuple(_ERROR_CODES) as error:
                     code = next(code for kind, code in _ERROR_CODES.items() if isinstance(error, kind))
                     yield FinishedTurn(turn, failure(code, str(error)))
-            elif waiting and batch.has_room(waiting[0].request):
-                attempt = waiting.popleft()
-                running[batch.add(attempt.request)] = attempt
             elif running:
                 for generation in batch.step():
                     yield from running[generation].stream.new_pieces(generation.ids)
@@ -155,8 +156,10 @@ class LocalBackend:
         max_new_tokens = min(options.most_tokens, self._prompts.context - len(prompt))
         constraint: Constraint | None = self._constraint(turn, tools, first_tokens)
         if options.thinking_budget:
-            # If the context cuts the turn short, the thought and the answer both get less.
-            budget = options.thinking_budget * max_new_tokens // options.most_tokens
+            # If the context cuts the turn short, the answer gets what it asked for, or else half.
+            budget = min(
+                options.thinking_budget, max(max_new_tokens - options.max_new_tokens, max_new_tokens // 2)
+            )
             constraint = ThinkingBudget(constraint, chat_format, self.model.engine.config.vocab_size, budget)
         repeats = RepetitionCheck(chat_format.tokenizer, prompt, max_new_tokens)
         judge = self._judge(turn) if tools else None
@@ -268,8 +271,9 @@ def _drop_cancelled(
     for generation in [generation for generation, attempt in running.items() if attempt.is_cancelled]:
         batch.remove(generation)
         dropped.append(running.pop(generation))
-    while waiting and waiting[0].is_cancelled:
-        dropped.append(waiting.popleft())
+    for attempt in [attempt for attempt in waiting if attempt.is_cancelled]:
+        waiting.remove(attempt)
+        dropped.append(attempt)
     for attempt in dropped:
         yield FinishedTurn(attempt.turn, failure("cancelled", "the request was cancelled"))
 

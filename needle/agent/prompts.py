@@ -32,8 +32,9 @@ class Prompts:
         return ids
 
     def _overflow(self, size: str, conversation: Conversation, max_new_tokens: int) -> ContextError:
+        reply = f"max_new_tokens={max_new_tokens}" if max_new_tokens > 1 else "one token of reply"
         return ContextError(
-            f"the prompt ({size}, with {len(conversation.tools)} tools) and max_new_tokens={max_new_tokens} "
+            f"the prompt ({size}, with {len(conversation.tools)} tools) and {reply} "
             f"do not fit the context of {self.context:,} tokens; shorten them or raise max_context"
         )
 

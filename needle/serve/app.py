@@ -21,6 +21,7 @@ from needle.serve import MAX_NEW_TOKENS, MAX_REQUESTS, playground_api
 from needle.serve.completions import ChatCompletions, unknown_model
 from needle.serve.errors import ApiError
 from needle.serve.guards import Guards
+from needle.serve.preparation import Preparer
 from needle.serve.scheduler import Scheduler
 
 _USUAL_SELECTOR = Selector()
@@ -59,7 +60,8 @@ def create_app(
             raise unknown_model(name, models)
         return JSONResponse(models[name])
 
-    completions = ChatCompletions(schedulers, selector, max_new_tokens, max_requests)
+    preparer = Preparer(max_requests)
+    completions = ChatCompletions(schedulers, preparer, selector, max_new_tokens, max_requests)
     app = Starlette(
         routes=[
             Route("/v1/models", list_models),
@@ -72,6 +74,7 @@ def create_app(
         lifespan=_lifespan,
     )
     app.state.schedulers = list(schedulers.values())
+    app.state.workers = [preparer, *schedulers.values()]
     app.state.token = token
     return app
 
@@ -82,8 +85,8 @@ def playground_url(app: Starlette, server_url: str) -> str:
 
 def stop_generating(app: Starlette) -> None:
     """End every open completion with a 503, and refuse new ones."""
-    for scheduler in app.state.schedulers:
-        scheduler.close()
+    for worker in app.state.workers:
+        worker.close()
 
 
 @asynccontextmanager
@@ -92,8 +95,8 @@ async def _lifespan(app: Starlette) -> AsyncIterator[None]:
         scheduler.start()
     yield
     stop_generating(app)
-    for scheduler in app.state.schedulers:  # Python must not exit while a thread is inside XLA
-        await asyncio.to_thread(scheduler.join)
+    for worker in app.state.workers:  # Python must not exit while a thread is inside XLA
+        await asyncio.to_thread(worker.join)
 
 
 async def _error_response(request: Request, error: Any) -> JSONResponse:

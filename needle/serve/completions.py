@@ -5,7 +5,6 @@ import json
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import JSONResponse, StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -14,6 +13,7 @@ from needle.agent.retrieval import Selector
 from needle.serve.body import read_json
 from needle.serve.errors import ApiError
 from needle.serve.fields import read_fields
+from needle.serve.preparation import Preparer
 from needle.serve.replies import Json, Reply
 from needle.serve.scheduler import Scheduler
 from needle.serve.turns import read_turns
@@ -25,21 +25,22 @@ class ChatCompletions:
     def __init__(
         self,
         schedulers: Mapping[str, Scheduler],
+        preparer: Preparer,
         selector: Selector | None,
         max_new_tokens: int,
         max_requests: int,
     ):
-        self._schedulers, self._selector = schedulers, selector
+        self._schedulers, self._preparer, self._selector = schedulers, preparer, selector
         self._max_new_tokens, self._max_requests = max_new_tokens, max_requests
         self._open_requests = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        body = await read_json(Request(scope, receive))  # a client that never finishes it takes no place
         if self._open_requests >= self._max_requests:
             message = f"the server already has {self._max_requests} requests, which is its limit"
             raise ApiError(429, message, code="queue_full", headers={"Retry-After": "1"})
         self._open_requests += 1
         try:
-            body = await read_json(Request(scope, receive))
             answering = asyncio.create_task(self._answer(body, scope, receive, send))
             # After the body, the only message that can come is that the client has gone.
             disconnect = asyncio.ensure_future(receive())
@@ -59,7 +60,7 @@ class ChatCompletions:
         if model not in self._schedulers:
             raise unknown_model(model, self._schedulers)
         reply = Reply(model, fields.n)
-        turns = await run_in_threadpool(read_turns, fields, self._selector, self._max_new_tokens)
+        turns = await self._preparer.run(lambda: read_turns(fields, self._selector, self._max_new_tokens))
         with self._schedulers[model].submit(turns) as updates:
             if not fields.stream:
                 await JSONResponse(await reply.whole(updates))(scope, receive, send)

@@ -37,6 +37,10 @@ class ApiError(Exception):
         return JSONResponse(self.body(), self.status, self.headers)
 
 
+def shutting_down() -> ApiError:
+    return ApiError(503, "the server is shutting down")
+
+
 @contextmanager
 def blaming(param: str) -> Iterator[None]:
     """Turns Needle's own errors for bad input into a 400 that names the field."""

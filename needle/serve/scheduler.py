@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from needle.agent.backend import Backend, FinishedTurn, TextPiece, TurnRequest
-from needle.serve.errors import ApiError
+from needle.serve.errors import ApiError, shutting_down
 
 _log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Scheduler:
         """Fail every unfinished turn at once. The thread ends after its current step."""
         with self._changed:
             self._is_closed = True
-            _fail([*self._waiting, *self._running], _shutting_down())
+            _fail([*self._waiting, *self._running], shutting_down())
             self._waiting.clear()
             self._changed.notify()
 
@@ -74,7 +74,7 @@ class Scheduler:
         senders = [_Sender(client, choice) for choice in range(len(turns))]
         with self._changed:
             if self._is_closed:
-                raise _shutting_down()
+                raise shutting_down()
             for sender, turn in zip(senders, turns, strict=True):
                 self._waiting[sender] = replace(turn, sender=sender, cancelled=client.gone)
             self._changed.notify()
@@ -125,7 +125,3 @@ def _fail(senders: Sequence[_Sender], error: ApiError) -> None:
     for client in {sender.client for sender in senders}:
         client.deliver(error)
         client.gone.set()
-
-
-def _shutting_down() -> ApiError:
-    return ApiError(503, "the server is shutting down")

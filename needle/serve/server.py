@@ -2,12 +2,14 @@
 
 import ipaddress
 import socket
+import time
 
 import uvicorn
 from starlette.applications import Starlette
 
 from needle.errors import NeedleError
 from needle.serve.app import stop_generating
+from needle.serve.stalls import Stalls, drop_unfinished_requests
 
 _SHUTDOWN_SECONDS = 3  # for a client that has stopped reading, or a tool that is still running
 
@@ -16,7 +18,7 @@ class Server(uvicorn.Server):
     """Call `run([listener])`. It returns after Ctrl-C, or once another thread sets `should_exit`."""
 
     def __init__(self, app: Starlette):
-        self._app = app
+        self._app, self._stalls = app, Stalls()
         super().__init__(
             uvicorn.Config(
                 app,
@@ -28,8 +30,13 @@ class Server(uvicorn.Server):
             )
         )
 
+    async def on_tick(self, counter: int) -> bool:
+        self._stalls.drop_overdue(self.server_state.connections, time.monotonic())
+        return await super().on_tick(counter)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         stop_generating(self._app)  # uvicorn would wait until the whole queue had been answered
+        drop_unfinished_requests(self.server_state.connections)  # and until these had their bodies
         await super().shutdown(sockets)
 
 

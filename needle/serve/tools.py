@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, TypeAdapter
 
+from needle.agent.cancellation import stop_if_cancelled
 from needle.agent.decoding.json_grammar import check_writable
 from needle.agent.schema.json_schema import Schema
 from needle.agent.schema.normalise import normalised_tool
@@ -49,6 +50,7 @@ def read_tools(entries: list[Any]) -> tuple[Schema, ...]:
 def _normalised(tools_json: str) -> tuple[Schema, ...]:
     tools: dict[str, Schema] = {}
     for index, entry in enumerate(json.loads(tools_json)):
+        stop_if_cancelled()
         param = f"tools[{index}]"
         if not isinstance(entry, dict):
             raise ApiError(400, 'a tool must look like {"type": "function", "function": {...}}', param)

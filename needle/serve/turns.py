@@ -37,7 +37,7 @@ def read_turns(fields: ChatFields, selector: Selector | None, max_new_tokens: in
     options = TurnOptions(
         max_new_tokens=limit - thinking_budget if limit else max_new_tokens,
         thinking_budget=thinking_budget,
-        shorten_to_fit=limit is None,
+        shorten_to_fit=True,  # many clients send one large limit to every model
         tool_choice=choice.mode,
         allowed_tools=choice.allowed,
         one_call=choice.one_call or not fields.parallel_tool_calls,
@@ -69,14 +69,13 @@ def _answer_format(form: ResponseFormat) -> tuple[Schema | None, str]:
 
 
 def _thinking_budget(fields: ChatFields, limit: int | None) -> int:
-    """As in OpenAI's API, a request's limit counts the thought. By default, half is left for the answer."""
+    """As in OpenAI's API, the limit counts the thought. Without a budget below it, the thought gets half."""
     budget = fields.needle.thinking_budget
     if not (budget or fields.chat_template_kwargs.enable_thinking):
         return 0
-    budget = budget or min(DEFAULT_BUDGET, max(1, limit // 2) if limit else DEFAULT_BUDGET)
-    if limit and budget >= limit:
-        raise ApiError(400, f"a thought of {budget} tokens would leave no room to answer", "max_tokens")
-    return budget
+    if budget and not (limit and budget >= limit):
+        return budget
+    return min(budget or DEFAULT_BUDGET, limit // 2) if limit else DEFAULT_BUDGET
 
 
 def _sampling(fields: ChatFields) -> Sampling:

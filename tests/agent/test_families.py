@@ -156,7 +156,7 @@ def test_the_command_line_and_evaluation_can_think(weights, dictate, capsys, tmp
 
 
 def test_the_server_thinks_when_a_request_asks(weights, dictate):
-    dictate(thought("Hm.") + "No.", thought(ascii_lowercase))
+    dictate(*[thought("Hm.") + "No."] * 2, thought(ascii_lowercase))
     request = {
         "messages": ROW["messages"][:1],
         "extra_body": {"chat_template_kwargs": {"enable_thinking": True}},
@@ -166,6 +166,8 @@ def test_the_server_thinks_when_a_request_asks(weights, dictate):
         create = client.chat.completions.create
         message = create(model="qwen3", **request).choices[0].message
         assert (message.reasoning_content, message.content) == ("Hm.", "No.")
+        unlimited = create(model="qwen3", max_tokens=10**9, **request).choices[0].message
+        assert (unlimited.reasoning_content, unlimited.content) == ("Hm.", "No.")
         short = create(model="qwen3", max_tokens=12, **request)
         assert short.usage.completion_tokens <= 12
         tokenizer = load_chat_format(weights["qwen3"]).tokenizer

@@ -201,6 +201,13 @@ def test_a_prompt_that_is_too_long_is_a_400(complete):
     assert (caught.value.code, caught.value.param) == ("context_length_exceeded", "messages")
 
 
+@pytest.mark.parametrize("limit", [{"max_tokens": 16_384}, {"max_completion_tokens": 10**30}])
+def test_a_limit_beyond_the_context_is_only_an_upper_bound(complete, dictate, limit):
+    dictate("Sunny.")
+    [choice] = complete(**limit).choices
+    assert (choice.message.content, choice.finish_reason) == ("Sunny.", "stop")
+
+
 def test_sixteen_at_once_get_what_evaluation_gives_each_alone(client, tiny_weights):
     tools = [tool("pick", x={"enum": [*"bdfjkq"]})]
     queries = [f"pick {number}" for number in range(16)]

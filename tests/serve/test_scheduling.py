@@ -90,6 +90,13 @@ def test_a_short_request_joins_and_leaves_while_a_long_one_runs(tiny_weights, di
         assert not batch.active and not long.finished
 
 
+def test_a_reply_that_fills_the_context_ends_for_its_length(tiny_weights, dictate):
+    dictate(" ".join(map(str, range(100))))
+    with live_server({"m": LocalBackend(tiny_weights, max_context=64)}) as url:
+        status, body, _ = ask(url, "Count", max_tokens=16_384)
+    assert (status, body["choices"][0]["finish_reason"], body["usage"]["total_tokens"]) == (200, "length", 64)
+
+
 def test_the_server_outlives_a_failing_model(caplog):
     backend = ScriptedBackend(lambda asked: response(text=str(1 / int(asked.messages[0].content))))
     with live_server({"m": backend}) as url:

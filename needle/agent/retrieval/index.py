@@ -11,6 +11,7 @@ import bm25s
 import numpy as np
 from Stemmer import Stemmer
 
+from needle.agent.cancellation import stop_if_cancelled
 from needle.agent.retrieval.embeddings import embed, tool_vectors
 from needle.agent.retrieval.texts import Schema, details, parts, spelled, summary
 
@@ -19,6 +20,7 @@ LEXICAL_WEIGHT = 0.5
 # BM25 scores are divided by the best score, or by this if it is larger, so that a weak match stays weak.
 _STRONG_MATCH = 5.0
 _LONG_REQUEST = 200  # characters
+_TOOLS_AT_ONCE = 256  # tokenized between two chances to cancel
 
 logging.getLogger("bm25s").setLevel(logging.NOTSET)  # bm25s sets DEBUG, which would fill the user's log.
 
@@ -27,13 +29,14 @@ class ToolIndex:
     def __init__(self, tools: tuple[Schema, ...], path: Path | None = None):
         self.tools, self.path = tools, path
         self._places = {tool["name"]: place for place, tool in enumerate(tools)}
-        summaries = [summary(tool) for tool in tools]
-        self._vectors = tool_vectors(summaries, path)  # [tools, D]
-        # BM25 fails on an empty vocabulary, so a tool with no words gets "_", which matches no request.
-        documents = _words(
-            [f"{text} {text} {details(tool)}" for text, tool in zip(summaries, tools, strict=True)]
-        )
+        self._vectors = tool_vectors([summary(tool) for tool in tools], path)  # [tools, D]
+        documents: list[list[str]] = []
+        for start in range(0, len(tools), _TOOLS_AT_ONCE):
+            stop_if_cancelled()
+            some = tools[start : start + _TOOLS_AT_ONCE]
+            documents += _words([f"{summary(tool)} {summary(tool)} {details(tool)}" for tool in some])
         self._lexical = bm25s.BM25(csc_backend="scipy")
+        # BM25 fails on an empty vocabulary, so a tool with no words gets "_", which matches no request.
         self._lexical.index([words or ["_"] for words in documents], show_progress=False)
         # Every turn of a run scores the same texts.
         self.scores = lru_cache(maxsize=8)(self._scores)
@@ -86,13 +89,13 @@ def shared_index(tools: tuple[Schema, ...], path: Path | None) -> ToolIndex:
     """The index of `tools`. Agents share it, so that making a new agent for each request is cheap."""
     with _lock:
         index = next((i for i in _recent if i.path == path and (i.tools is tools or i.tools == tools)), None)
-        if index is None:
-            index = ToolIndex(tools, path)
-        else:
-            _recent.remove(index)
+    index = index or ToolIndex(tools, path)  # Building one can take a minute, so it holds no lock.
+    with _lock:
         index.tools = tools  # The next lookup then matches by identity, which is faster.
+        if index in _recent:
+            _recent.remove(index)
         _recent.appendleft(index)
-        return index
+    return index
 
 
 def _words(texts: list[str]) -> list[list[str]]:

@@ -49,7 +49,7 @@ def read_vectors(path: Path) -> Vectors:
 
 @contextmanager
 def updating(path: Path) -> Iterator[Vectors]:
-    """Yields the file's vectors and then writes them back. Other processes wait, and reuse the result."""
+    """Yields the file's vectors and then writes them back. Other writers wait, so that none is lost."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_name(f".{path.name}.lock")):
