@@ -19,9 +19,7 @@ _QUOTED = r"""(?:"([^"]*)"|'([^']*)'|\{([^}]*)\}"""
 _INNER_SETTINGS = (
     re.compile(r"^([\w.-]+)=(.+)", re.DOTALL),  # a variable
     re.compile(rf"(?<![\w.-])([\w.-]+)\s*=\s*{_QUOTED}|([^\s&;,]+))"),  # a query, a cookie, or --name=value
-    re.compile(
-        rf"(?:^|;)\s*([\w .-]+)=\s*{_QUOTED}|([^;]+))"
-    ),  # a connection string, whose values have spaces
+    re.compile(rf"(?:^|;)\s*([\w .-]+)=\s*{_QUOTED}|([^;]+))"),  # a connection string
     re.compile(r"(?:^|[,;\n])\s*([\w-]+):(?!//)\s*([^\n]+)"),  # a header
     re.compile(rf"(?<!\S)(--?[\w-]+) +(?!-){_QUOTED}|(\S+))"),  # an option in a shell's command
     re.compile(r"\b((?i:bearer)) +([\w.~+/=-]+)"),
