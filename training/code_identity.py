@@ -4,7 +4,6 @@ Code in a module counts as its whole file, with the user's modules that it impor
 script holds much else, so there only the functions, classes and values that the code refers to count.
 """
 
-import dis
 import functools
 import hashlib
 import inspect
@@ -12,16 +11,16 @@ import json
 import sys
 from collections.abc import Iterator, Mapping
 from enum import Enum
-from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from pydantic import BaseModel
+
 from needle.agent.results import jsonable
+from needle.training.bytecode import references
 from needle.training.user_modules import is_library, module_files
 
-_CHANGING_METHODS = {"add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "setdefault"}
-_CHANGING_METHODS |= {"appendleft", "popitem", "popleft", "put", "sort", "update"}
 _MAX_DEPTH = 30  # of nested values
 
 # Episodes may change the values that code holds, so each counts as it was first seen. The key has an id, and
@@ -51,28 +50,28 @@ class _Walk:
         self.imported: list[str] = []
         self._own_package = own_package
         self._reached: list[Any] = []  # the functions, classes and modules that values have referred to
+        self._variables: list[tuple[str, str, Any]] = []  # a notebook's globals and class attributes
+        self._changed: set[str] = set()  # the names of those that its code changes as it runs
 
     def definitions(self) -> list[str]:
         """A digest of each definition that the values so far lead to."""
         seen: dict[int, Any] = {}
         described: list[str] = []
-        variables: list[tuple[str, str, Any]] = []  # a notebook's global variables and class attributes
-        changed: set[str] = set()
-        while self._reached or variables:
+        while self._reached or self._variables:
             if not self._reached:  # code goes first, to show which variables it changes as it runs
-                variables.sort(key=lambda variable: _is_code(variable[2]))
-                owner, name, value = variables.pop()
-                if name not in changed or not isinstance(value, int | float | str | tuple | None):
-                    shown = self.as_first_seen(value) if name in changed else self.value(value)
+                self._variables.sort(key=lambda variable: _is_code(variable[2]))
+                owner, name, value = self._variables.pop()
+                if name not in self._changed or not isinstance(value, int | float | str | tuple | None):
+                    shown = self.as_first_seen(value) if name in self._changed else self.value(value)
                     described.append(_digest([owner, name, shown]))
             elif id(item := self._reached.pop()) not in seen:
                 seen[id(item)] = item
                 if isinstance(item, ModuleType):
                     self._is_in_file(vars(item))
                 elif isinstance(item, type):
-                    described += self._class(item, variables)
+                    described += self._class(item)
                 else:
-                    described += self._function(item, variables, changed)
+                    described += self._function(item)
         return sorted(set(described))
 
     def value(self, value: Any, within: tuple[int, ...] = ()) -> Any:
@@ -88,8 +87,9 @@ class _Walk:
         if isinstance(value, CodeType):
             return [value.co_code.hex(), value.co_names, value.co_varnames, inner(value.co_consts)]
         if inspect.ismethod(value):
+            owner = value.__self__
             return inner(
-                (value.__func__, value.__self__ if isinstance(value.__self__, type) else type(value.__self__))
+                (value.__func__, owner if isinstance(owner, type) else (type(owner), _functions_held(owner)))
             )
         if isinstance(value, functools.partial | functools.partialmethod):
             return [inner(value.func), self.as_first_seen(value.keywords, (value.args, value.keywords))]
@@ -106,9 +106,8 @@ class _Walk:
         if not self._is_library_class(type(value)):
             slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
             return inner((type(value), slots, getattr(value, "__dict__", None)))
-        if callable(value):  # such as another library's tool object, which holds the user's function
-            held = [each for each in getattr(value, "__dict__", {}).values() if inspect.isfunction(each)]
-            return [getattr(value, "__name__", type(value).__name__), inner(held)]
+        if callable(value):
+            return [getattr(value, "__name__", type(value).__name__), inner(_functions_held(value))]
         # A date or an array is a value. A lock or a client, which equals only itself, is not.
         is_value = isinstance(value, Enum) or type(value).__eq__ is not object.__eq__
         return jsonable(value) if is_value else type(value).__name__
@@ -123,25 +122,28 @@ class _Walk:
         self._reached += reached
         return digest
 
-    def _class(self, cls: type, variables: list[tuple[str, str, Any]]) -> Iterator[str]:
+    def _class(self, cls: type) -> Iterator[str]:
         if self._is_library_class(cls):
             return
         members = {name: value for name, value in vars(cls).items() if _is_code(value)}
         data = {name: value for name, value in vars(cls).items() if not (name in members or name[:2] == "__")}
+        if issubclass(cls, BaseModel):  # which takes the defaults out of the class
+            data |= {name: field.default for name, field in cls.model_fields.items()}
         described = [cls.__qualname__, self.value((cls.__bases__, members))]
         if not self._is_in_file(getattr(sys.modules.get(cls.__module__), "__dict__", {})):
-            variables += [(cls.__qualname__, name, value) for name, value in data.items()]
+            self._variables += [(cls.__qualname__, f".{name}", value) for name, value in data.items()]
         elif "<locals>" in cls.__qualname__:  # its attributes may come from a function's arguments
             described.append(self.as_first_seen(cls, data))
         yield _digest(described)
 
-    def _function(
-        self, function: FunctionType, variables: list[tuple[str, str, Any]], changed: set[str]
-    ) -> Iterator[str]:
+    def _function(self, function: FunctionType) -> Iterator[str]:
         code, namespace = function.__code__, function.__globals__
         held = [*_closure(function), getattr(function, "__wrapped__", None)]
         if self._is_library(namespace):
-            self.value([value for value in held if _is_code(value)])  # a decorator holds the user's function
+            # A decorator or an adapter holds the user's function.
+            self.value(
+                [each for value in held for each in ([value] if _is_code(value) else _functions_held(value))]
+            )
             return
         held += [function.__defaults__, function.__kwdefaults__]
         described: list[Any] = [function.__qualname__]
@@ -156,11 +158,12 @@ class _Walk:
         )
         if not is_in_file:
             described.append(self.value(function.__annotations__))
-            for instructions in _instructions(code):
-                changed.update(_changed_names(instructions))
-                self.imported += _imported_names(instructions)
-                names = {each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-                variables += [("", name, namespace[name]) for name in sorted(names & namespace.keys())]
+            used = references(code)
+            self._changed |= used.changed
+            self.imported += used.imports
+            for name in sorted(used.globals & namespace.keys()):
+                self._variables.append(("", name, namespace[name]))
+                self._reached += _submodules(namespace[name], used.attributes)
         yield _digest(described)
 
     def _is_in_file(self, namespace: Mapping[str, Any]) -> bool:
@@ -171,7 +174,12 @@ class _Walk:
         if Path(file) not in self.files and Path(file).is_file():
             self.files[Path(file)] = namespace.get("__package__") or ""
             # This finds the modules that were imported by a path or a computed name.
-            self._reached += [value for value in namespace.values() if isinstance(value, ModuleType)]
+            # A package also holds each of its modules that anyone has imported, and those do not count.
+            self._reached += [
+                value
+                for name, value in namespace.items()
+                if isinstance(value, ModuleType) and value.__name__ != f"{namespace['__name__']}.{name}"
+            ]
         return Path(file) in self.files
 
     def _is_library(self, namespace: Mapping[str, Any]) -> bool:
@@ -201,31 +209,16 @@ def _closure(function: FunctionType) -> Iterator[Any]:
             yield None
 
 
-def _instructions(code: CodeType) -> Iterator[list[dis.Instruction]]:
-    """Those of `code`, and of each function, class and comprehension inside it."""
-    yield [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+def _functions_held(value: Any) -> list[Any]:
+    """Another library's tool object holds the user's function, for example."""
+    return [each for each in getattr(value, "__dict__", {}).values() if inspect.isfunction(each)]
 
 
-def _imported_names(instructions: list[dis.Instruction]) -> Iterator[str]:
-    for members, instruction in pairwise(instructions):
-        if instruction.opname == "IMPORT_NAME":
-            yield from (f"{instruction.argval}.{member}" for member in members.argval or ["*"])
-
-
-def _changed_names(instructions: list[dis.Instruction]) -> Iterator[str]:
-    """The names in expressions that are written to, such as `log.append`, `counts[key]` and `Desk.made`."""
-    expressions: dict[Any, list[dis.Instruction]] = {}
-    for each in instructions:  # the parts of one expression all start at the same place
-        expressions.setdefault(each.positions and each.positions[::2], []).append(each)
-    for parts in expressions.values():
-        names = [part.argval for part in parts if isinstance(part.argval, str)]
-        stores = {part.opname for part in parts} & {"STORE_GLOBAL", "STORE_SUBSCR", "STORE_ATTR"}
-        is_own_attribute = stores == {"STORE_ATTR"} and names[0] == "self" and len(set(names)) == 2
-        if (stores and not is_own_attribute) or _CHANGING_METHODS.intersection(names[1:]):
-            yield from names
+def _submodules(value: Any, attributes: set[str]) -> Iterator[ModuleType]:
+    """If `value` is a package, its modules that `attributes` can reach, as in `shop.rules.mark`."""
+    for name in sorted(attributes) if isinstance(value, ModuleType) else ():
+        if module := sys.modules.get(f"{value.__name__}.{name}"):
+            yield from (module, *_submodules(module, attributes))
 
 
 def _file_digests(files: set[Path]) -> Iterator[str]:

@@ -29,9 +29,11 @@ class Desk(Base):
     "shop/deep.py": "import desk",
 }
 NOTEBOOK = """
-import functools, threading
+import functools, threading, pydantic, shop.tax
 LIMIT, WEIGHTS, KINDS, LOCK, log, calls = 3, {"speed": 0.5}, {"a", "b", "c"}, threading.Lock(), [], 0
 unrelated = "first"
+class Order(pydantic.BaseModel):
+    count: int = 12
 @functools.cache
 def bonus(): return 0.25
 def mark(size=2): return [bonus() * LIMIT for kind in KINDS if kind in {"x", "y", "z"}]
@@ -41,6 +43,8 @@ class Base:
         global calls
         calls += 1
         Base.made += 1
+        self.order = Order()
+        self.order.__dict__['LIMIT'] = LIMIT * shop.tax.RATE
         with LOCK: log.append(task)
     @property
     def _extra(self): return 0.125
@@ -107,7 +111,15 @@ print(load_environment("desk.py:Desk").code_identity, load_environment(namespace
 @pytest.mark.parametrize("name", ["Desk", "make"])
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("= 3", "= 4"), ("0.5", "0.6"), ("0.25", "0.3"), ("size=2", "size=1"), ("0.75", "1"), ("0.125", "0")],
+    [
+        ("= 3", "= 4"),
+        ("0.5", "0.6"),
+        ("0.25", "0.3"),
+        ("size=2", "size=1"),
+        ("0.75", "1"),
+        ("0.125", "0"),
+        ("= 12", "= 1"),
+    ],
 )
 def test_in_a_notebook_it_covers_what_the_class_uses(name, old, new):
     assert identity(cells(NOTEBOOK.replace(old, new))[name]) != identity(cells()[name])
@@ -122,6 +134,15 @@ def test_in_a_notebook_it_leaves_out_other_cells_and_what_episodes_change():
     assert (edited := identity(namespace["Desk"])) != before
     Path("lately.py").write_text("EDITED = 1")
     assert identity(namespace["Desk"]) != edited
+
+
+def test_of_a_package_only_the_modules_that_are_used_count():
+    desk = cells()["Desk"]
+    before = identity(desk)
+    importlib.import_module("shop.deep")
+    assert identity(desk) == before
+    Path("shop/tax.py").write_text("RATE = 2")
+    assert identity(desk) != before
 
 
 def test_what_a_factory_was_given_counts():
