@@ -12,10 +12,19 @@ _LITERALS = ("default", "const", "enum", "examples")
 
 
 def unpadded_tools(tools: list[Any]) -> list[Any]:
-    """The tools without null keys. `"default": null` may be meant, so it stays if no other key is null."""
+    """The tools without null keys. A null `default` may be meant, so it stays if no other keyword is null."""
+    tools = list(map(_without_null_fields, tools))
     if _without_nulls(tools, keep_defaults=True) == tools:
         return tools
     return _without_nulls(tools, keep_defaults=False)
+
+
+def _without_null_fields(tool: Any) -> Any:
+    """Clients write nulls such as `"strict": null` beside a schema, so those are no sign of Arrow."""
+    if not isinstance(tool, dict):
+        return tool
+    fields = {key: value for key, value in tool.items() if value is not None}
+    return fields | ({"function": _without_null_fields(fields["function"])} if "function" in fields else {})
 
 
 def _without_nulls(node: Any, keep_defaults: bool) -> Any:

@@ -17,7 +17,7 @@ GUEST = {"type": "object", "properties": {"name": {"type": "string"}, "age": {"t
 BOOKING = {
     "table": {"type": "integer"},
     "deposit": {"type": "number"},
-    "note": {"type": ["string", "null"]},
+    "note": {"type": ["string", "null"], "default": None},
     "guests": {"type": "array", "items": {"anyOf": [GUEST, {"type": "string"}]}},
 }
 TOOLS = [
@@ -25,7 +25,7 @@ TOOLS = [
         "type": "function",
         "function": {"name": "book", "parameters": {"type": "object", "properties": BOOKING}},
     },
-    {"type": "function", "function": {"name": "ping", "description": "Is it open?", "strict": True}},
+    {"type": "function", "function": {"name": "ping", "description": "Is it open?", "strict": None}},
 ]
 TEXTS = ["Book table 4", "2 guests", "", " café 😀\n", '{"a":1}', "<|end_of_text|>"]
 USER, DONE = {"role": "user", "content": "Go"}, {"role": "assistant", "content": "Done."}
