@@ -3,6 +3,7 @@
 import copy
 import inspect
 import math
+import sys
 import time
 import traceback
 import warnings
@@ -131,7 +132,8 @@ class Instance:
     def close(self) -> Waiting[None]:
         """The reward is known by now, so a failure here is only a warning."""
         try:
-            if callable(close := getattr(self._object, "close", None)):
+            # No thread runs once Python is exiting, so waiting for one would hang.
+            if callable(close := getattr(self._object, "close", None)) and not sys.is_finalizing():
                 yield from self._call("close", close)
         except Fault as fault:
             if self._was_reset:  # otherwise it may only have missed what `reset` opens

@@ -4,6 +4,7 @@ import hashlib
 import json
 import warnings
 from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
@@ -60,8 +61,10 @@ def evaluate_tasks(job: Job, environment: Environment, samples: int, max_steps: 
             return entry | {"failed_episode": record} if is_failure else entry
 
         at_once = environment.setting("max_instances", MAX_INSTANCES)
-        records: Iterator[dict[str, Any]] = run_tasks(job.backend, map(play, left), at_once)
-        job.record(folder, TASK_EPISODES, records, int(chosen.sum()) * samples, len(left))
+        with ExitStack() as started:  # so that a run which is stopped closes its instances
+            plays = (started.enter_context(closing(play(index))) for index in left)
+            records: Iterator[dict[str, Any]] = run_tasks(job.backend, plays, at_once)
+            job.record(folder, TASK_EPISODES, records, int(chosen.sum()) * samples, len(left))
         return TaskEvaluation.finish(folder)
 
 

@@ -162,6 +162,26 @@ def test_a_fault_before_the_model_s_first_turn_is_left_out(model):
     assert result.summary["overall"]["success"]["value"] == 1 and result.summary["tasks"] == 5
 
 
+def test_a_run_that_is_stopped_closes_every_instance(model):
+    opened = set()
+
+    class Closing(Locker):
+        def __init__(self):
+            opened.add(self)
+
+        def close(self):
+            opened.remove(self)
+
+    def interrupt(conversation):
+        assert opened
+        raise KeyboardInterrupt
+
+    model.reply = interrupt
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        evaluate(environment=Closing)
+    assert not opened and stopped.traceback  # which still holds the episodes, as it does in a notebook
+
+
 def test_an_edit_to_a_module_that_the_environment_imports_is_another_run(model, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("safe.py").write_text("from environment_support import Locker\ndef unused(): import marking")
