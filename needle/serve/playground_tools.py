@@ -1,4 +1,4 @@
-"""The text in the playground's editor of tools: checking it, with a place for each problem, and writing it."""
+"""The text in the playground's editor of tools: checking it, placing each problem, and writing it."""
 
 import json
 import re

@@ -64,7 +64,8 @@ function callFields(call, at, tools, message) {
     draw();
   };
   const group = (...children) => element("fieldset", { ariaLabel: `Call ${at + 1}` }, children);
-  const toggle = button(call.removed ? "Restore" : "Remove", () => redrawing({ removed: !call.removed }), { id: `remove-${at}` });
+  const toggle = button(call.removed ? "Restore" : "Remove", () => redrawing({ removed: !call.removed }));
+  toggle.id = `remove-${at}`;
   if (call.removed) return group(hint(`The call to ${call.name} is removed.`), toggle);
   const name = element("select", { id: `call-${at}` }, tools.map((tool) => option(tool.name)));
   Object.assign(name, { value: call.name, onchange: () => redrawing({ name: name.value }) });

@@ -57,8 +57,8 @@ function apply({ notice, values, rows }, direction) {
 
 function draw() {
   for (const [direction, list] of Object.entries(steps)) {
-    const control = Object.assign(byId(direction), { ariaDisabled: String(!list.length), title: list.at(-1)?.notice ?? "" });
-    control.classList.toggle("unused", !steps.undo.length && !steps.redo.length);
+    Object.assign(byId(direction), { ariaDisabled: String(!list.length), title: list.at(-1)?.notice ?? "" });
+    byId(direction).classList.toggle("unused", !steps.undo.length && !steps.redo.length);
   }
 }
 

@@ -40,7 +40,8 @@ export function rowNumber(index, answer) {
 
 /** Resolves to the row that gives this answer for the turn at `index`. The server checks the calls. */
 export function makeRow(index, { content, reasoning, calls }) {
-  return request("playground/api/row", { messages: messagesBefore(index), content, reasoning, calls }, setupAt(index).tools);
+  const fields = { messages: messagesBefore(index), content, reasoning, calls };
+  return request("playground/api/row", fields, setupAt(index).tools);
 }
 
 /** Adds the row in one step with `changes` to the chat, so that Undo takes back both. */

@@ -13,7 +13,8 @@ export const canRun = (name) => offer.runnable.includes(name);
 
 /** Brings the page up to date with the server. */
 export async function refreshServer() {
-  const [{ data }, { examples, runnable, own }] = await Promise.all([request("v1/models"), request("playground/api/examples")]);
+  const replies = await Promise.all([request("v1/models"), request("playground/api/examples")]);
+  const [{ data }, { examples, runnable, own }] = replies;
   const [earlier, latest] = [offer, { models: data.map((model) => model.id), examples, runnable, own }];
   if (JSON.stringify(latest) !== JSON.stringify(earlier)) {
     offer = latest;
@@ -47,16 +48,16 @@ function offerModels(models) {
 /** New tools on the server replace those in the editor. If the user wrote those, the user decides. */
 function followServerTools() {
   const { own, examples } = offer;
-  const [{ name, tools, queries }] = examples;
+  const [{ name: example, tools: toolsText, queries }] = examples;
   const settle = (isWanted) => {
     warn("server-tools");
     record({ serverTools: own });
-    if (isWanted) act("The server's tools have changed, and so have the page's.", { example: name, toolsText: tools, queries });
+    if (isWanted) act("The server's tools have changed, and so have the page's.", { example, toolsText, queries });
   };
   if (own === state.serverTools || own === state.toolsText) return settle(false);
   if (state.toolsText === state.serverTools) return settle(true);
   if (!own) return settle(false);
-  if (examples.some((example) => example.tools === state.toolsText)) return settle(true);
+  if (state.serverTools !== null && examples.some(({ tools }) => tools === state.toolsText)) return settle(true);
   const choices = [button("Use the server's", () => settle(true)), button("Keep mine", () => settle(false))];
-  warn("server-tools", "The server now has other tools than those in the editor.", ...choices);
+  warn("server-tools", "The server has other tools than those in the editor.", ...choices);
 }
