@@ -20,7 +20,7 @@ QUERIES = ["Give me a 30-day forecast for Nairobi.", "Make it 5 days."]
 
 expect.set_options(timeout=300_000)
 with live_server(load_backends({"needle:tuned": None})) as url, chromium() as browser:
-    page = browser.new_page(viewport={"width": 1200, "height": 910})
+    page = browser.new_page(viewport={"width": 1200, "height": 890})
     page.goto(url)
     for _ in range(2):  # the first round's times include compiling
         button(page, "New chat").click()
