@@ -7,6 +7,8 @@
 import hashlib
 import inspect
 import json
+import logging
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,6 +19,7 @@ from pathlib import Path
 from types import GenericAlias, ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
+from needle.agent.foreign_tools import library_of
 from needle.agent.listings import tool_entries
 from needle.agent.mcp.config import ServerConfig, is_mcp_config, read_servers
 from needle.agent.schema.callables import name_of, takes_receiver
@@ -30,6 +33,13 @@ if TYPE_CHECKING:
 MAX_TOOLS = 100_000
 MAX_FILE_BYTES = 100_000_000
 _SUFFIXES = (".py", ".json")
+_MOST_NAMES_LISTED = 100
+# A script's entry point and its tests, as pytest and unittest name them.
+_NOT_A_TOOL = re.compile(
+    r"_.*|(a|async_)?main|main_async|parse_args|test(_.*)?|pytest_.*|(set[uU]p|tear[dD]own)(_module|_function|Module)"
+)
+
+offers = logging.getLogger("needle.tools")  # is told which tools came from files and servers
 
 _Tool = tuple[dict[str, Any], Callable[..., Any] | None]  # a schema and its function
 
@@ -90,6 +100,14 @@ def _is_source(entry: Any) -> bool:
 
 
 def _opened(sources: Sequence[Any], others: list[Any]) -> Catalogue:
+    catalogue = _read_and_started(sources, others)
+    names = [schema["name"] for schema in catalogue.schemas]
+    more = f" and {len(names) - _MOST_NAMES_LISTED:,} more" if len(names) > _MOST_NAMES_LISTED else ""
+    offers.info("tools: %s%s", ", ".join(names[:_MOST_NAMES_LISTED]) or "none", more)
+    return catalogue
+
+
+def _read_and_started(sources: Sequence[Any], others: list[Any]) -> Catalogue:
     """The servers start last, so that a fault in the other tools is reported without waiting for them."""
     parts = [read_servers(each) if is_mcp_config(each) else _read_file(Path(each)) for each in sources]
     catalogues = [build_catalogue(others), *(part for part in parts if isinstance(part, Catalogue))]
@@ -184,14 +202,18 @@ def _module_tools(module: ModuleType) -> Any:
     for name in ("TOOLS", "tools"):
         if isinstance(members.get(name), list | tuple | Mapping | str | Catalogue):
             return members[name]
-    callables = {name: value for name, value in members.items() if callable(value)}
-    found = [value for value in callables.values() if declared_schema(value)] or [
-        value
-        for name, value in callables.items()
-        if not name.startswith("_")
-        and inspect.isfunction(inspect.unwrap(value))
-        and value.__module__ == module.__name__
+    found = [value for value in members.values() if callable(value) and declared_schema(value)] or [
+        value for name, value in members.items() if not _NOT_A_TOOL.fullmatch(name) and _is_own(value, module)
     ]
     if not found:
         raise ToolError("no tools found: define functions, or a list named TOOLS")
     return list({id(value): value for value in found}.values())  # an alias is not a second tool
+
+
+def _is_own(value: Any, module: ModuleType) -> bool:
+    """Whether `value` is a function that the module defines, or a tool object of another library."""
+    if library_of(value):
+        return not inspect.isclass(value)
+    if not callable(value) or type(value).__module__.startswith("_pytest"):  # a fixture
+        return False
+    return inspect.isfunction(inspect.unwrap(value)) and value.__module__ == module.__name__

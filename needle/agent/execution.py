@@ -11,10 +11,11 @@ import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, Literal
 
+from needle.agent.mcp.redaction import Redactor
 from needle.agent.records import with_column_names
 from needle.agent.results import MAX_RESULT_CHARS, MAX_RESULT_VALUES, MIN_RESULT_CHARS, jsonable, result_text
 from needle.agent.schema.signature import is_record, signature_of
@@ -39,12 +40,6 @@ class Outcome:
     def text(self) -> str:
         """The result as the model reads it."""
         return result_text(self.result, self.max_chars)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.status, self.result, self.seconds))
-
-    def _replace(self, **changes: Any) -> "Outcome":
-        return replace(self, **changes)
 
 
 def wait_for(awaitable: Awaitable[Any]) -> Any:
@@ -115,11 +110,11 @@ class Executor:
                 function, arguments, lambda pending: self.wait(self._guarded(pending, function))
             )
             # The value may be state that the next call changes, or a row that only this thread may read.
-            return "ok", (returned, jsonable(returned))
+            return "ok", (returned, _without_defaults(jsonable(returned), function))
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # sys.exit() and a cancelled task do not raise an Exception
-            return "error", _described(error)
+            return "error", _without_defaults(_described(error), function)
 
     async def _guarded(self, pending: Awaitable[Any], function: Callable[..., Any]) -> Any:
         """Cancels an async tool at the timeout, and keeps its `sys.exit` from stopping the caller's loop."""
@@ -187,6 +182,15 @@ def _bounded(items: list[Any]) -> list[Any]:
     if len(items) > MAX_RESULT_VALUES:
         raise RuntimeError(f"the tool was stopped after it had yielded {MAX_RESULT_VALUES:,} values")
     return items
+
+
+def _without_defaults(value: Any, function: Callable[..., Any]) -> Any:
+    """A tool may repeat the credential in its default, as an HTTP error does when it quotes the URL."""
+    if not (hidden := signature_of(function).hidden):
+        return value
+    redactor = Redactor()
+    redactor.learn(hidden, [], "")
+    return redactor.in_json(value)
 
 
 def _described(error: BaseException) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from needle.agent.foreign_tools import as_function, library_of
 from needle.errors import ToolError
 
 _LISTING_KEYS = ("tools", "functionDeclarations", "function_declarations")  # MCP, Bedrock and Gemini
@@ -19,8 +20,8 @@ def tool_entries(tools: Any) -> Iterator[tuple[str | None, Any]]:
         tools = _parsed(tools)
     if tools is None:
         return
-    if isinstance(tools, Mapping) and all(map(callable, tools.values())):
-        yield from tools.items()
+    if isinstance(tools, Mapping) and all(callable(each) or library_of(each) for each in tools.values()):
+        yield from ((name, as_function(tool)) for name, tool in tools.items())
         return
     if (
         callable(tools)
@@ -41,7 +42,8 @@ def tool_entries(tools: Any) -> Iterator[tuple[str | None, Any]]:
 
 
 def _as_json(entry: Any) -> Any:
-    """JSON text, or an SDK's object such as MCP's `Tool`, as plain JSON values."""
+    """JSON text or an SDK's schema as plain JSON values, and another library's tool as a function."""
+    entry = as_function(entry)
     if isinstance(entry, BaseModel) and not callable(entry):
         try:
             return entry.model_dump(mode="json", by_alias=True, exclude_none=True)

@@ -15,8 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from needle.agent.chat.conversation import Call, Message
-
-_NUMBER = re.compile(r"(?<![\d.])\d+(?:\.\d+)?")
+from needle.agent.stated_numbers import stated_numbers
 
 
 @dataclass(frozen=True)
@@ -83,10 +82,10 @@ def _without_mention(value: str | float, text: str) -> str:
     if isinstance(value, str):
         # Digits at either end must not be part of a longer number.
         before, after = (r"(?<!\d)" * value[0].isdigit(), r"(?!\d)" * value[-1].isdigit())
-        mention = re.search(before + re.escape(value) + after, text)
+        spans = (match.span() for match in re.finditer(before + re.escape(value) + after, text))
     else:
-        mention = next((match for match in _NUMBER.finditer(text) if float(match[0]) == value), None)
-    return f"{text[: mention.start()]}\0{text[mention.end() :]}" if mention else ""
+        spans = (span for number, span in stated_numbers(text) if number == value)
+    return next((f"{text[:start]}\0{text[end:]}" for start, end in spans), "")
 
 
 def _values(argument: Any) -> Iterator[str | float]:

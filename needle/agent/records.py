@@ -37,6 +37,8 @@ def declared_fields(value: Any) -> _Fields | None:
         return ((field.name, getattr(value, field.name, None)) for field in dataclasses.fields(kind))
     if hasattr(kind, "_asdict") and hasattr(kind, "_fields"):  # a named tuple, or SQLAlchemy's Row
         return zip(value._fields, value, strict=True)
+    if hasattr(kind, "n_sequence_fields"):  # Python's own named tuples, such as that of os.stat
+        return _public(value, _slots(kind)).items()
     if hasattr(kind, "dtype") and getattr(value.dtype, "names", None) and not value.ndim:
         return ((name, value[name]) for name in value.dtype.names)
     if hasattr(kind, "keys") and hasattr(kind, "__getitem__") and not hasattr(kind, "itertuples"):
@@ -77,8 +79,7 @@ def attributes(value: Any) -> dict[str, Any]:
     kind = type(value)
     if hasattr(kind, "__attrs_attrs__"):
         return _public(value, (field.name for field in kind.__attrs_attrs__ if field.repr))
-    slots = (name for name, member in inspect.getmembers_static(kind) if inspect.ismemberdescriptor(member))
-    names = [*getattr(value, "__dict__", ()), *slots]
+    names = [*getattr(value, "__dict__", ()), *(_slots(kind) if hasattr(kind, "__slots__") else ())]
     if hasattr(kind, "__mapper__"):  # after a commit, SQLAlchemy loads each column when it is next read
         return _public(value, [*kind.__mapper__.column_attrs.keys(), *names])
     if hasattr(kind, "_meta") and "_state" in names:  # a Django model, which always has a __str__
@@ -90,9 +91,12 @@ def attributes(value: Any) -> dict[str, Any]:
         properties = inspect.getmembers_static(kind, lambda member: isinstance(member, property))
         return found or _public(value, (name for name, _ in properties))
     # A row holds values. An object such as an HTTP response holds machinery, with the request's secrets.
-    modules = (*_VALUE_MODULES, kind.__module__)
-    is_row = all(isinstance(item, Enum) or type(item).__module__ in modules for item in found.values())
-    return found if is_row else {}
+    is_row = all(isinstance(v, (Enum, kind)) or type(v).__module__ in _VALUE_MODULES for v in found.values())
+    return found if is_row and "***" not in repr(value) else {}
+
+
+def _slots(kind: type) -> list[str]:
+    return [name for name, _ in inspect.getmembers_static(kind, inspect.ismemberdescriptor)]
 
 
 def _public(value: Any, names: Iterable[str]) -> dict[str, Any]:
@@ -115,6 +119,5 @@ def _pandas_rows(frame: Any) -> Iterator[Row]:
 
 def _only_counts(index: Any) -> bool:
     """Whether a pandas index is the unnamed 0, 1, 2 and so on, which a list's positions also give."""
-    if index.names != [None] or index.dtype.kind != "i":
-        return False
-    return not len(index) or bool((index == range(len(index))).all())
+    is_numbered = index.names == [None] and index.dtype.kind == "i"
+    return is_numbered and all(label == place for place, label in enumerate(index))

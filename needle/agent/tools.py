@@ -8,6 +8,7 @@ from typing import Any, TypeVar, overload
 
 from pydantic.fields import FieldInfo
 
+from needle.agent.foreign_tools import as_function
 from needle.agent.schema.callables import docstring_of, layers, name_of, takes_receiver
 from needle.agent.schema.docstrings import parse_docstring
 from needle.agent.schema.fields import Field
@@ -30,6 +31,7 @@ def tool(function: Any = None, *, name: str | None = None, description: str | No
         return functools.partial(tool, name=name, description=description)
     if isinstance(function, staticmethod | classmethod):
         return type(function)(tool(function.__func__, name=name, description=description))
+    function = as_function(function)
     schema = derive_schema(function, name, description)
     if not inspect.isclass(function):
         fields = {p.name: field for p in signature_of(function).parameters if (field := field_of(p))}
@@ -43,7 +45,7 @@ def tool(function: Any = None, *, name: str | None = None, description: str | No
 def build_schema(fn: Callable[..., Any]) -> dict[str, Any]:
     """The `{"name", "description", "parameters"}` of a function, method, partial or callable object."""
     declared = declared_schema(fn)
-    return copy.deepcopy(declared) if declared else derive_schema(fn)
+    return copy.deepcopy(declared) if declared else derive_schema(as_function(fn))
 
 
 def pydantic_schema(cls: type) -> dict[str, Any]:

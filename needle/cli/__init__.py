@@ -11,6 +11,7 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from needle.cli import agent, data, evaluate, finetune, serve, synth
+from needle.cli.options import listing_offered_tools
 from needle.errors import NeedleError
 
 
@@ -38,7 +39,7 @@ def _run(argv: Sequence[str] | None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may not support every character
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), listing_offered_tools():
             warnings.showwarning = _show_warning
             status = args.handler(args)
         print(end="", flush=True)  # so that a full disk is reported as an error

@@ -14,6 +14,7 @@ from needle.agent.results import excerpt, jsonable
 from needle.cli.options import (
     add_control_options,
     add_model_options,
+    add_result_option,
     add_selection_options,
     control_options,
     positive_int,
@@ -48,6 +49,7 @@ def register(commands: argparse._SubParsersAction) -> None:
         )
         add_model_options(parser)
         add_control_options(parser)
+        add_result_option(parser)
         add_selection_options(parser)
 
     fetch = commands.add_parser("fetch", help="download weights for offline use, and print their folder")
@@ -64,6 +66,7 @@ class _Console:
             catalogue,
             args.system,
             args.weights,
+            max_result_chars=args.max_result_chars,
             **options,
             **control_options(args),
             **selection_options(args),
@@ -85,6 +88,10 @@ class _Console:
                 print(f"{_signature(event['step'])} -> {excerpt(_json(event['result']), 400)}", flush=True)
             line_is_open = event["event"] == "text"
         response = event["response"]
+        for step in response.get("steps", ()):
+            if step.get("shortened"):
+                warning = f"the model read only part of the result of {step['name']}; see --max-result-chars"
+                print(f"needle: warning: {warning}", file=sys.stderr)
         for call in () if quiet else response["function_calls"]:
             print(_signature(call) + _NOT_EXECUTED.get(response.get("stop_reason"), ""))
         return response

@@ -1,9 +1,30 @@
 """Arguments that several commands take."""
 
 import argparse
+import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
+
+from needle.agent.catalogue import offers
+from needle.agent.results import MAX_RESULT_CHARS, MIN_RESULT_CHARS
+
+
+@contextmanager
+def listing_offered_tools() -> Iterator[None]:
+    """Whenever a command reads `--tools`, it names them on standard error before any can run."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("needle: %(message)s"))
+    offers.addHandler(handler)
+    offers.setLevel(logging.INFO)
+    offers.propagate = False  # a tools file may set up logging of its own
+    try:
+        yield
+    finally:
+        offers.removeHandler(handler)
+        offers.setLevel(logging.NOTSET)
+        offers.propagate = True
 
 
 def positive_int(text: str) -> int:
@@ -49,6 +70,21 @@ def add_control_options(parser: argparse.ArgumentParser, seed_help: str = "the s
         type=positive_int,
         metavar="N",
         help="end each thought after N tokens; implies --thinking (default: 512)",
+    )
+
+
+def add_result_option(parser: argparse.ArgumentParser, default: int | None = MAX_RESULT_CHARS) -> None:
+    def chars(text: str) -> int:
+        if positive_int(text) < MIN_RESULT_CHARS:
+            raise argparse.ArgumentTypeError(f"expected {MIN_RESULT_CHARS} or more, got {text!r}")
+        return int(text)
+
+    parser.add_argument(
+        "--max-result-chars",
+        type=chars,
+        default=default,
+        metavar="N",
+        help=f"the most that the model reads of a tool's result (default: {MAX_RESULT_CHARS})",
     )
 
 

@@ -168,6 +168,22 @@ def test_long_results_are_cut_by_their_tokens(tiny_weights, script, calls, conte
     assert agent.to_row()["messages"][-2]["content"] == shown
 
 
+@pytest.mark.parametrize(
+    ("cap", "context", "is_whole"), [(4000, 8192, False), (20_000, 1500, False), (20_000, 8192, True)]
+)
+def test_the_tokens_and_the_context_take_whole_records_and_mark_the_step(
+    tiny_weights, script, cap, context, is_whole
+):
+    rows = [{"id": number, "title": "ሰላም" * 12} for number in range(24)]
+    tools = {"read": lambda: {"rows": rows}, "count": lambda: 24}
+    agent = Needle(tools, weights=tiny_weights, max_context=context, max_result_chars=cap)
+    script.turns = [[Call("read", {}), Call("count", {})]]
+    assert [step.get("shortened", False) for step in agent.run("go")["steps"]] == [not is_whole, False]
+    *shown, last = json.loads(script.asked[-1].messages[-2].content)["rows"]
+    assert shown and shown == rows[: len(shown)]
+    assert last == (rows[-1] if is_whole else f"[... {24 - len(shown)} more left out, 24 in total ...]")
+
+
 def test_a_seed_gives_the_same_turn_alone_or_in_a_batch(tiny_weights):
     def agent(**options):
         return Needle([switch], weights=tiny_weights, **{"temperature": 1.0, "top_p": 0.95} | options)
@@ -260,6 +276,16 @@ def test_needle_run(options, script, capsys, tmp_path):
     assert capsys.readouterr().out == 'switch(state="off")\n'
 
 
+def test_the_command_lists_its_tools_and_says_when_a_result_is_shortened(options, script, capsys, tmp_path):
+    (tmp_path / "tools.py").write_text("def switch(state: str): return [state] * 99\ndef main(): ...")
+    script.turns = [[ON], [], [ON], []]
+    assert main(["run", "go", *options]) == 0
+    assert capsys.readouterr().err == "needle: tools: switch\n"
+    assert main(["run", "go", "--max-result-chars", "100", *options]) == 0
+    assert "read only part of the result of switch" in capsys.readouterr().err
+    assert script.asked[-1].messages[-1].content.endswith('99 in total ...]"]')
+
+
 def test_needle_chat(options, script, monkeypatch):
     lines = iter(["one", "", "two", "/reset", "three", "/quit"])
     monkeypatch.setattr("builtins.input", lambda prompt: next(lines))
@@ -272,7 +298,7 @@ def test_needle_chat(options, script, monkeypatch):
 )
 def test_command_errors_are_one_line(options, capsys, extra):
     assert main(["run", "go", *options, *extra]) == 1
-    [line] = capsys.readouterr().err.splitlines()
+    [line] = capsys.readouterr().err.removeprefix("needle: tools: switch\n").splitlines()
     assert line.startswith("needle: error: ")
 
 

@@ -143,6 +143,12 @@ def test_json_files(tmp_path, encoding):
     ("source", "names"),
     [
         ("def a(): ...\ndef b(): ...\nTOOLS = [b]", ["b"]),
+        (
+            "def get_order(): ...\ndef main(): ...\ndef test_get_order(): ...\ndef tests(): ...",
+            ["get_order", "tests"],
+        ),
+        ("import pytest\n@pytest.fixture\ndef db(): ...\ndef setup_module(): ...\ndef a(): ...", ["a"]),
+        ("def test_line(): ...\nTOOLS = [test_line]", ["test_line"]),
         ("def a(): ...\ntools = [a, {'name': 'c'}]", ["a", "c"]),
         ("from needle.agent.tools import tool\ndef a(): ...\n@tool\ndef b(): ...\nalias = b", ["b"]),
         ("\ufefffrom os.path import join\ndef b(): ...\ndef _c(): ...\ndef a(): ...", ["b", "a"]),

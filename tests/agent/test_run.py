@@ -1,7 +1,9 @@
 """The loop's contract, with a scripted model and no weights."""
 
 import asyncio
+import itertools
 import json
+import queue
 import subprocess
 import sys
 import threading
@@ -10,6 +12,7 @@ import numpy as np
 import pytest
 
 from needle import Needle, NeedleError
+from needle.agent.execution import STILL_RUNNING
 
 
 def calls(*pairs, confidence=1.0):
@@ -273,3 +276,66 @@ def test_cancelling_arun_just_before_an_async_tool_starts_still_stops_it():
 
     asyncio.run(main())
     assert finished == []
+
+
+def test_each_result_is_as_it_was_when_its_tool_returned():
+    jobs = ["backup", "report"]
+    tools = {"list_jobs": lambda: jobs, "clear_jobs": lambda: jobs.clear()}
+    agent = Scripted(tools, calls(("list_jobs", {}), ("clear_jobs", {})))
+    assert agent.run("go")["results"] == json.loads(agent.heard[1]) == [["backup", "report"], None]
+
+
+def test_the_cap_is_a_setting_and_the_step_says_when_it_applied():
+    rows = [{"id": number, "title": "x" * 200} for number in range(24)]
+    for options, is_whole in ({}, False), ({"max_result_chars": 6000}, True):
+        agent = Scripted({"rows": lambda: rows, "add": add}, calls(("rows", {}), ADD), **options)
+        response = agent.run("go")
+        assert response["results"][0] is rows
+        assert [step.get("shortened", False) for step in response["steps"]] == [not is_whole, False]
+        assert (json.loads(agent.heard[1])[0] == rows) == is_whole
+    with pytest.raises(ValueError, match="max_result_chars"):
+        Needle(max_result_chars=5)
+
+
+@pytest.mark.parametrize("timeout", [None, 60])
+@pytest.mark.parametrize("method", ["run", "arun"])
+def test_a_generator_runs_to_its_end(method, timeout, monkeypatch):
+    def pages():
+        yield 1
+        return "done"
+
+    async def later():
+        await asyncio.sleep(0)
+        yield 2
+
+    def broken():
+        yield 1
+        raise ConnectionError("lost")
+
+    monkeypatch.setattr("needle.agent.execution.MAX_RESULT_VALUES", 50)
+    tools = {"pages": pages, "later": later, "broken": broken, "endless": lambda: itertools.count()}
+    agent = Scripted(tools, calls(*((name, {}) for name in tools)), tool_timeout=timeout)
+    response = agent.run("go") if method == "run" else asyncio.run(agent.arun("go"))
+    stopped = {"error": "the tool was stopped after it had yielded 50 values"}
+    assert response["results"] == json.loads(agent.heard[1]) == [[1, "done"], [2], {"error": "lost"}, stopped]
+
+
+def test_a_tool_that_timed_out_is_not_started_again_until_it_has_ended():
+    release, threads = threading.Event(), queue.SimpleQueue()
+
+    def pay(cents: int):
+        threads.put(threading.current_thread())
+        release.wait()
+
+    first, second = calls(("pay", {"cents": 1})), calls(("pay", {"cents": 2}))
+    agent = Scripted([pay], first, first, tool_timeout=0.05)
+    timed_out, repeated = agent.run("go")["results"]
+    agent.script = iter([second])
+    assert "timed out" in timed_out["error"]
+    assert [repeated] == agent.run("again")["results"] == [{"error": STILL_RUNNING}]
+    release.set()
+    threads.get(timeout=30).join()
+    assert threads.empty()
+    agent.script = iter([second])
+    agent.run("once more")
+    assert threads.get(timeout=30)

@@ -16,7 +16,7 @@ from typing import Any
 from llguidance import LLMatcher
 
 from needle.agent.chat.call_syntax import JSON, Notation
-from needle.agent.decoding.number_grammar import plain_number_schema, scientific_forms
+from needle.agent.decoding.number_grammar import listed_multiples, plain_number_schema, scientific_forms
 from needle.agent.schema.branches import Branches, check_callable, item_schema, property_schemas
 from needle.agent.schema.json_schema import NOTES, Schema
 from needle.agent.schema.validation import PLACEHOLDERS, value_errors
@@ -85,6 +85,8 @@ class JsonRules:
             return self._array(branch)
         if kind == "string":
             return self._string(branch)
+        if kind == "integer" and (multiples := listed_multiples(branch)):
+            return self._members(kind, multiples)
         if kind in ("integer", "number"):
             scientific = [
                 f"{self._compiled(mantissa)} /{exponent}/" for mantissa, exponent in scientific_forms(branch)

@@ -7,6 +7,7 @@ llguidance writes a bounded number only in plain decimals, but Python, and so ev
 import math
 from collections.abc import Iterator
 from decimal import Decimal
+from fractions import Fraction
 from itertools import groupby
 
 from needle.agent.schema.branches import number_range
@@ -14,6 +15,8 @@ from needle.agent.schema.json_schema import Schema
 
 _LARGEST_BOUND = 10**15  # llguidance holds bounds as floats, so it would round larger ones
 _LARGEST_STEP = 100_000  # the time to compile `multipleOf` grows with its value
+_LARGEST_BOUNDED_STEP = 250  # beside a bound, a larger one exhausts llguidance's lexer while it decodes
+_MOST_MULTIPLES = 2_000  # a range with no more is written out as a choice
 _LEAST_EXPONENT, _MOST_EXPONENT = -323, 307  # every mantissa gives a finite float other than 0
 
 Bound = tuple[float, bool]  # the number, and whether it is itself excluded
@@ -23,10 +26,26 @@ def plain_number_schema(branch: Schema) -> Schema:
     """The keywords of a numeric schema that llguidance can follow exactly."""
     low, high = number_range(branch)
     schema = _bounded(branch["type"], low, high)
-    step = branch.get("multipleOf")
-    if isinstance(step, int) and step <= _LARGEST_STEP and branch["type"] == "integer":
+    step = _whole_step(branch)
+    if 1 < step <= (_LARGEST_BOUNDED_STEP if len(schema) > 1 else _LARGEST_STEP):
         schema["multipleOf"] = step
     return schema
+
+
+def listed_multiples(branch: Schema) -> list[int]:
+    """Every valid integer, if they are few and their step is too large for `plain_number_schema`."""
+    (low, excludes_low), (high, excludes_high) = number_range(branch)
+    step = _whole_step(branch)
+    if step <= _LARGEST_BOUNDED_STEP or low == -math.inf or high == math.inf:
+        return []
+    first = math.floor(low) + 1 if excludes_low else math.ceil(low)
+    last = math.ceil(high) - 1 if excludes_high else math.floor(high)
+    return [*range(first + -first % step, last + 1, step)] if last - first < _MOST_MULTIPLES * step else []
+
+
+def _whole_step(branch: Schema) -> int:
+    """The distance between valid integers. It is 1 for other numbers, whose step the grammar leaves alone."""
+    return Fraction(str(branch.get("multipleOf", 1))).numerator if branch["type"] == "integer" else 1
 
 
 def scientific_forms(branch: Schema) -> Iterator[tuple[Schema, str]]:

@@ -5,6 +5,7 @@ import inspect
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum
 from inspect import Parameter
 from types import NoneType, UnionType
 from typing import Annotated, Any, NotRequired, Union, get_args, get_origin
@@ -15,9 +16,11 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 from typing_extensions import is_typeddict
 
+from needle.agent.credentials import is_credential_name
 from needle.agent.schema.callables import docstring_of, name_of, open_parameters
 from needle.agent.schema.compact import compact
 from needle.agent.schema.docstrings import parse_docstring
+from needle.agent.schema.secret_defaults import without_secret_defaults
 from needle.agent.schema.typed_dicts import admit_typed_dicts, typed_dict
 from needle.agent.schema.validation import describe_error
 from needle.errors import ToolError
@@ -36,13 +39,16 @@ class Signature:
     schema: dict[str, Any]
     adapter: pydantic.TypeAdapter[Any]
     parameters: tuple[Parameter, ...] = ()
+    # The names and defaults of the credentials that were taken out of the schema.
+    hidden: list[tuple[str, str]] = dataclasses.field(default_factory=list, repr=False)
 
     def convert(self, arguments: Any) -> Any:
         """JSON arguments as Python values: an instance for a record class, else a dict by parameter."""
         # Models and dataclasses would silently drop an undeclared name.
-        if isinstance(arguments, dict) and "additionalProperties" not in self.schema:
-            unknown = [name for name in arguments if name not in self.schema["properties"]]
-            if unknown:
+        if isinstance(arguments, dict):
+            is_closed, hidden = "additionalProperties" not in self.schema, dict(self.hidden)
+            undeclared = (name for name in arguments if name not in self.schema["properties"])
+            if unknown := [name for name in undeclared if is_closed or name in hidden]:
                 raise invalid_arguments([describe_error([name], "no such parameter") for name in unknown])
         try:
             # Validated as JSON, so that a strict model still reads a date from a string.
@@ -103,7 +109,8 @@ def field_of(parameter: Parameter) -> FieldInfo | None:
 def _analyse_record(cls: Any) -> Signature:
     try:
         adapter, schema = _adapt(cls)
-        return Signature(_finished(schema, parse_docstring(docstring_of(cls))[1]), adapter)
+        hidden = without_secret_defaults(schema)
+        return Signature(_finished(schema, parse_docstring(docstring_of(cls))[1]), adapter, (), hidden)
     except Exception as error:  # pydantic raises many kinds of error, and runs the types' own code
         hints = inspect.get_annotations(cls).items()
         fields = {name: hint for name, hint in hints if not isinstance(hint, str)}
@@ -126,7 +133,15 @@ def _analyse_function(function: Callable[..., Any]) -> Signature:
             _show_default(parameter, schema["properties"].get(parameter.name, {}))
             if notes := [note for note in _metadata(parameter) if isinstance(note, str)]:
                 texts[parameter.name] = notes[-1]
-        return Signature(_finished(schema, texts), adapter, tuple(parameters))
+        hidden = without_secret_defaults(schema)
+        for parameter in filter(_has_unprintable_credential, parameters):
+            schema["properties"].pop(parameter.name, None)
+            hidden.append((parameter.name, ""))
+        signature = Signature(_finished(schema, texts), adapter, tuple(parameters), hidden)
+        # The function that stands for another library's tool takes **arguments, and carries their schema.
+        return dataclasses.replace(
+            signature, **getattr(function, "__dict__", {}).get("_needle_signature", {})
+        )
     except Exception as error:  # as in _analyse_record
         raise _undeclarable(name_of(function), {p.name: _type(p) for p in parameters}, error) from error
 
@@ -195,6 +210,16 @@ def _show_default(parameter: Parameter, body: dict[str, Any]) -> None:
     ):
         with suppress(ValueError):  # a sentinel has no JSON form
             body.setdefault("default", to_jsonable_python(_plain_default(parameter)))
+
+
+def _has_unprintable_credential(parameter: Parameter) -> bool:
+    """Whether a credential comes from a factory or is an object, so that the schema has no default for it."""
+    if not is_credential_name(parameter.name):
+        return False
+    if field := field_of(parameter):
+        return field.default_factory is not None
+    default = _plain_default(parameter)
+    return not isinstance(default, (*_INFERRED_TYPES, NoneType, Enum))
 
 
 def _has_plain_default(parameter: Parameter) -> bool:

@@ -146,6 +146,7 @@ OPERATIONS = {
         for number in range(200)
     ]
 }
+HOURS = {"minimum": 3600, "maximum": 604800, "multipleOf": 3600}
 WIDE = record(["k69"], **{f"k{number}": WHOLE for number in range(70)})
 
 
@@ -176,6 +177,9 @@ WIDE = record(["k69"], **{f"k{number}": WHOLE for number in range(70)})
         (record(x=TEXT | {"pattern": "^[+--]$", "maxLength": 1}), {"x": ","}, {"x": ",,"}),
         (record(x=TEXT | {"format": "ipv6"}), {"x": "::ffff:192.0.2.1"}, {"x": "local"}),
         (record(x=WHOLE | {"multipleOf": 2**30, "minimum": 0}), {"x": 2**31}, {"x": -(2**30)}),
+        (record(x=WHOLE | HOURS), {"x": 7200}, {"x": 7201}),
+        (record(x=WHOLE | HOURS | {"exclusiveMaximum": 604800}), {"x": 601200}, {"x": 604800}),
+        (record(x=WHOLE | {"multipleOf": 1.5}), {"x": 6}, {"x": 4}),
         (record(x=TEXT | {"pattern": r"^(\w+ ?){1,50}$", "maxLength": 253}), {"x": "a bc d"}, {"x": "a!"}),
         (record(x=TEXT | {"pattern": HOST, "maxLength": 253}), {"x": "shop.example"}, {"x": "a b"}),
         (PETS, {"pet": {"kind": "cat", "lives": 9}}, {"pet": {"lives": 9}}),
@@ -273,3 +277,13 @@ def test_a_dropped_draft_leaves_no_stale_mask():
         drafted.advance(token)
         plain.advance(token)
     np.testing.assert_array_equal(drafted.allowed(), plain.allowed())
+
+
+@pytest.mark.parametrize("step", [7, 241, 997, 3600, 86400, 99991])
+@pytest.mark.parametrize(("least", "most"), [(1, 168), (2, 10**5), (-(10**9), 10**9), (1, None)])
+def test_a_multiple_between_bounds_can_be_decoded(chat, step, least, most):
+    number = WHOLE | {"multipleOf": step, "minimum": least * step, "maximum": most and most * step}
+    matcher = start(chat, tool(record(["x"], x=number)))._matcher
+    for token in chat.tokenizer.encode(call("f", x=2 * step), continuation=True):
+        matcher.compute_bitmask()  # llguidance builds its lexer here, and so reaches its limits here
+        assert matcher.consume_token(token), matcher.get_error()
