@@ -101,9 +101,10 @@ def _is_source(entry: Any) -> bool:
 
 def _opened(sources: Sequence[Any], others: list[Any]) -> Catalogue:
     catalogue = _read_and_started(sources, others)
-    names = [schema["name"] for schema in catalogue.schemas]
-    more = f" and {len(names) - _MOST_NAMES_LISTED:,} more" if len(names) > _MOST_NAMES_LISTED else ""
-    offers.info("tools: %s%s", ", ".join(names[:_MOST_NAMES_LISTED]) or "none", more)
+    if catalogue.functions:  # a file of schemas is its own list, and runs nothing
+        names = [schema["name"] for schema in catalogue.schemas]
+        more = f" and {len(names) - _MOST_NAMES_LISTED:,} more" if len(names) > _MOST_NAMES_LISTED else ""
+        offers.info("tools: %s%s", ", ".join(names[:_MOST_NAMES_LISTED]), more)
     return catalogue
 
 
