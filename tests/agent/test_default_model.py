@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal
 
+import pandas as pd
 import pydantic
 import pytest
 
@@ -62,6 +63,27 @@ def test_a_failing_tool(weights):
 
     response = Needle([flaky_api], weights=weights).run("Query the flaky API")
     assert response["results"] == [{"error": "API timeout"}]
+
+
+def test_an_unannotated_parameter_gets_the_requests_words():
+    def flaky_api(query): ...
+
+    [call] = Needle([flaky_api]).complete("Query the flaky API")["function_calls"]
+    assert call["arguments"]["query"].lower() in "query the flaky api"
+
+
+@pytest.mark.parametrize(
+    ("query", "answer"), [("How many crates did West pick?", "9"), ("How many did Hill pick?", "1")]
+)
+def test_it_answers_from_a_grouped_table(query, answer):
+    frame = pd.DataFrame({"orchard": ["East", "West", "West", "Hill"], "crates": [7, 4, 5, 1]})
+
+    def crates_by_orchard():
+        """Get the total number of crates picked in each orchard."""
+        return frame.groupby("orchard")["crates"].sum()
+
+    text = Needle([crates_by_orchard]).run(query)["text"]
+    assert answer in text and "East" not in text
 
 
 def test_it_looks_an_id_up():

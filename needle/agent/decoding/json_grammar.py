@@ -18,7 +18,7 @@ from llguidance import LLMatcher
 from needle.agent.chat.call_syntax import JSON, Notation
 from needle.agent.decoding.number_grammar import listed_multiples, plain_number_schema, scientific_forms
 from needle.agent.schema.branches import Branches, check_callable, item_schema, property_schemas
-from needle.agent.schema.json_schema import NOTES, Schema
+from needle.agent.schema.json_schema import NOTES, TYPES, Schema
 from needle.agent.schema.validation import PLACEHOLDERS, value_errors
 from needle.errors import ToolError
 
@@ -33,6 +33,7 @@ _UNSUPPORTED_PATTERN = re.compile(r"\(\?<?[=!]|\\[1-9bBAZ]|\[[^\][]*(?:--|~~|&&)
 _LONG_REPEAT = re.compile(r"\{\d*,\d{2,}\}")
 _WORD_CHARACTER = r"[\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}]"  # llguidance's \w is ASCII only
 _ANY_KEY = r'/"([^"\\\x00-\x1F]|\\["\\bfnrt]|\\u00[01][0-9a-f])*": /'
+_ANY_BUT_EMPTY_OBJECT = {"type": list(TYPES), "minProperties": 1}
 _STYLE = {"whitespace_flexible": False, "json_allow_general_unicode_escapes": True}
 
 
@@ -150,7 +151,8 @@ class JsonRules:
         if self._branches.allows_a_value(undeclared := _undeclared_values(branch)):
             repeatable.append(f"{self._other_key(schemas)} {self._value(undeclared)}")
         name = self._names[f"rest {len(self._names)}"] = f"rest_{len(self._names)}"
-        firsts = [] if required else ['"}"']
+        needs_a_key = required or (branch.get("minProperties") and (tracked or repeatable))
+        firsts = [] if needs_a_key else ['"}"']
         nexts, closable = [], "true"
         for bit, (pair, is_required) in enumerate(tracked):
             firsts.append(f"{pair} {name}::{hex(1 << bit)}")
@@ -175,6 +177,8 @@ class JsonRules:
 
         Without one, a model that has begun an argument it has no value for would be forced to invent one.
         """
+        if schema == {}:  # the prompt shows `"query": {}`, and a model in doubt copies that as the value
+            return self._value(_ANY_BUT_EMPTY_OBJECT)
         if is_required:
             return self._value(schema)
         kinds = {"null", *(branch["type"] for branch in self._branches.of(schema))}

@@ -287,3 +287,12 @@ def test_a_multiple_between_bounds_can_be_decoded(chat, step, least, most):
     for token in chat.tokenizer.encode(call("f", x=2 * step), continuation=True):
         matcher.compute_bitmask()  # llguidance builds its lexer here, and so reaches its limits here
         assert matcher.consume_token(token), matcher.get_error()
+
+
+def test_an_unannotated_parameter_takes_any_value_but_a_copy_of_its_schema(chat):
+    def search(query, within=None): ...
+
+    for value in "otters", "", 3.5, True, None, [], [{}], {"tags": {}}:
+        assert accepts(chat, [search], call("search", query=value, within=value))
+    assert not accepts(chat, [search], call("search", query={}))
+    assert not accepts(chat, [search], call("search", query="otters", within={}))
