@@ -1,6 +1,6 @@
 """Measure how well fine-tuning teaches a convention that no model can guess, and what the model forgets.
 
-    python benchmarks/convention.py runs/convention [--recipe common]
+    python benchmarks/convention.py codes runs/codes [--epochs 2]
 
 It trains with the default recipe on 200 model-written rows that contain only calls. Before and after, it
 scores 100 new rows, checks that `run()` stops and answers, and scores single calls on unrelated tools.
@@ -15,7 +15,7 @@ from typing import Literal
 import needle
 from needle.training.data import read_examples
 
-# The convention: places have codes, and urgency runs from 1 to 3 by the kind of fault. No schema says so.
+# codes: places have codes, and urgency runs from 1 to 3 by the kind of fault. No schema says so.
 SITES = {"workshop": "W7", "canteen": "K2", "lobby": "E1", "library": "B5", "gym": "S9"}
 FAULTS = {"leak": 3, "smell of gas": 3, "broken window": 2, "stuck door": 2, "flickering light": 1}
 
@@ -45,14 +45,11 @@ def order_supplies(item: str, boxes: int):
     return {"status": "ordered", "arrives": "Friday"}
 
 
-TOOLS = [report_fault, book_room, set_heating, count_visitors, order_supplies]
-
-
-def draw_row(rng):
+def draw_codes(rng):
     (place, site), (fault, urgency) = rng.choice(list(SITES.items())), rng.choice(list(FAULTS.items()))
     number, mode = rng.randint(2, 90), rng.choice(["off", "eco", "comfort"])
     item = rng.choice(["staples", "envelopes", "toner", "markers", "paper clips", "batteries"])
-    forms, name, arguments = rng.choice([
+    return rng.choice([
         ([f"there's a {fault} in the {place}", f"report a {fault} at the {place}", f"{place}: {fault}"],
          "report_fault", {"site": site, "urgency": urgency}),
         ([f"book the {place} for {number} minutes", f"I need the {place} for the next {number} min"],
@@ -64,32 +61,87 @@ def draw_row(rng):
         ([f"order {number} boxes of {item}", f"we need {item}, {number} boxes"],
          "order_supplies", {"item": item, "boxes": number}),
     ])  # fmt: skip
-    query = (
-        rng.choice(["", "Hi, ", "Quick one: ", "OK, "])
-        + rng.choice(forms)
-        + rng.choice(["", ".", ", thanks"])
+
+
+# spelling: a person is written as a login, and a weekday as its number, with Sunday as 1.
+FIRST_NAMES = ["Ada", "Bruno", "Chen", "Dara", "Emil", "Farah", "Greta", "Hugo", "Ines", "Jonas", "Kemi"]
+SURNAMES = ["Okafor", "Lind", "Moreau", "Tanaka", "Silva", "Novak", "Haddad", "Walsh", "Rossi", "Berg"]
+DAYS = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"]
+
+
+def assign_shift(person: str, day: int):
+    """Put someone on the rota."""
+    return {"status": "assigned"}
+
+
+def page(person: str):
+    """Page someone."""
+    return {"status": "sent"}
+
+
+def draw_spelling(rng):
+    first, last, day = rng.choice(FIRST_NAMES), rng.choice(SURNAMES), rng.choice(DAYS)
+    name, login = f"{first} {last}", f"{last}.{first[0]}".lower()
+    shift = (
+        [f"put {name} on the rota for {day}", f"{name} works on {day}", f"give {day}'s shift to {name}"],
+        "assign_shift",
+        {"person": login, "day": DAYS.index(day) + 1},
     )
-    return {"query": query, "answers": [{"name": name, "arguments": arguments}]}
+    return rng.choice([shift, shift, ([f"page {name}", f"send {name} a page"], "page", {"person": login})])
 
 
-def distinct_rows(count):
+# routing: the goods decide between two tools that read alike, and amounts are in cents.
+REFUNDED = ["kettle", "lamp", "toaster", "heater", "blender", "radio"]
+CREDITED = ["scarf", "jacket", "novel", "puzzle", "candle", "backpack"]
+
+
+def refund(amount: int):
+    """Pay a customer back."""
+    return {"status": "refunded"}
+
+
+def credit(amount: int):
+    """Compensate a customer."""
+    return {"status": "credited"}
+
+
+def draw_routing(rng):
+    item, euros = rng.choice(REFUNDED + CREDITED), rng.randint(3, 95)
+    forms = [
+        f"a customer returned a {item} that cost {euros} euros",
+        f"give back {euros} euros for the {item}",
+        f"the {item} arrived damaged, and we owe {euros} euros",
+    ]
+    return forms, "refund" if item in REFUNDED else "credit", {"amount": 100 * euros}
+
+
+CONVENTIONS = {
+    "codes": (draw_codes, [report_fault, book_room, set_heating, count_visitors, order_supplies]),
+    "spelling": (draw_spelling, [assign_shift, page]),
+    "routing": (draw_routing, [refund, credit]),
+}
+
+
+def distinct_rows(draw, count):
     rng, rows = random.Random(0), {}
     while len(rows) < count:
-        row = draw_row(rng)
-        rows[row["query"]] = row
+        forms, name, arguments = draw(rng)
+        greeting = rng.choice(["", "Hi, ", "Quick one: ", "OK, "])
+        query = greeting + rng.choice(forms) + rng.choice(["", ".", ", thanks"])
+        rows[query] = {"query": query, "answers": [{"name": name, "arguments": arguments}]}
     return list(rows.values())
 
 
-def measure(weights, test):
+def measure(weights, test, tools):
     def exact(rows, **options):
         return needle.evaluate(rows, weights, progress=False, **options).summary["overall"]["exact_match"]
 
-    runs = [needle.Needle(TOOLS, weights=weights).run(row["query"], max_steps=3) for row in test[:20]]
+    runs = [needle.Needle(tools, weights=weights).run(row["query"], max_steps=3) for row in test[:20]]
     stopped = sum(len(run["steps"]) == 1 and bool(run["text"]) for run in runs)
     unrelated = [
         row.conversation.to_row() for row in read_examples("corpus:held_out") if row.category == "single"
     ]
-    new, other = exact(test, tools=TOOLS), exact(unrelated)
+    new, other = exact(test, tools=tools), exact(unrelated)
     return (
         f"new rows {new['value']:.1%} of {new['n']}; one call and then an answer {stopped} of {len(runs)}; "
         f"unrelated tools {other['value']:.1%} of {other['n']}"
@@ -98,20 +150,26 @@ def measure(weights, test):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("convention", choices=CONVENTIONS)
     parser.add_argument("out")
     parser.add_argument("--weights", help="the model to start from; default: the default model")
     parser.add_argument("--recipe")
+    parser.add_argument("--epochs", type=float, help="a fixed length, instead of the recipe's")
     parser.add_argument("--quick", action="store_true", help="score only the new rows, and only after tuning")
     args = parser.parse_args()
-    rows, started = distinct_rows(300), time.perf_counter()
-    print(needle.finetune(rows[:200], args.out, weights=args.weights, tools=TOOLS, recipe=args.recipe))
+    draw, tools = CONVENTIONS[args.convention]
+    rows, started = distinct_rows(draw, 300), time.perf_counter()
+    options = {"weights": args.weights, "recipe": args.recipe} | (
+        {"epochs": args.epochs} if args.epochs else {}
+    )
+    print(needle.finetune(rows[:200], args.out, tools=tools, **options))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print(f"{time.perf_counter() - started:.0f} s, peak {peak:.1f} GB", flush=True)
     if args.quick:
-        print(needle.evaluate(rows[200:], args.out, tools=TOOLS, progress=False))
+        print(needle.evaluate(rows[200:], args.out, tools=tools, progress=False))
         return
-    print("after: ", measure(args.out, rows[200:]), flush=True)
-    print("before:", measure(args.weights, rows[200:]))
+    print("after: ", measure(args.out, rows[200:], tools), flush=True)
+    print("before:", measure(args.weights, rows[200:], tools))
 
 
 if __name__ == "__main__":
