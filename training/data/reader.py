@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -38,6 +39,8 @@ class Example:
     category: str | None = None
     where: str = ""  # "file:line", or "file:row number" in Parquet
     results: list[Any] | None = None  # the results that a whole run() should give, if the row has them
+    labels: dict[str, str] = field(default_factory=dict)  # those that show which rows are its relatives
+    is_failed_episode: bool = False  # whether it is a saved episode that did not succeed
 
 
 def read_examples(source: Source, tools: Any = None) -> Iterator[Example]:
@@ -85,7 +88,21 @@ def _read_row(
         category=label_field(row, "category"),
         where=where,
         results=list_field(row, "results") if "results" in row else None,
+        labels=lineage_labels(row),
+        is_failed_episode="reward" in row and str(_label(row, "success")).lower() in ("false", "0"),
     )
+
+
+def lineage_labels(row: dict[str, Any]) -> dict[str, str]:
+    """Outside a saved episode, "task" often names a whole kind of row."""
+    names = ("id", "derived_from", "task") if "reward" in row else ("id", "derived_from")
+    return {name: label for name in names if (label := _label(row, name))}
+
+
+def _label(row: dict[str, Any], name: str) -> str | None:
+    with suppress(DataError, TypeError):  # other programs' rows may hold anything under these names
+        return label_field(row, name)
+    return None
 
 
 def _read_conversation(row: dict[str, Any], shared_tools: tuple[Schema, ...] | None) -> Conversation:

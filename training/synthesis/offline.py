@@ -8,6 +8,7 @@ from needle.agent.chat.conversation import Conversation
 from needle.errors import DataError
 from needle.training.data import Example, read_examples
 from needle.training.data.arrow_nulls import Schema
+from needle.training.data.families import origin
 from needle.training.synthesis.catalogues import with_distractors, without_tool
 from needle.training.synthesis.mentions import mentions
 from needle.training.synthesis.missing import with_value_missing
@@ -54,6 +55,9 @@ def derived_rows(
         if example.id in places:
             raise DataError(f"{example.where}: id {example.id!r} is already used at {places[example.id]}")
         places[example.id] = example.where
+        if example.is_failed_episode:
+            skipped["example", "it is a failed episode"] += 1
+            continue
         for kind in kinds:
             rng = Random(f"{seed}:{kind}:{example.id}")
             rows, reason = _rows_of_kind(example, kind, copies, source, seen, rng)
@@ -72,6 +76,7 @@ def _rows_of_kind(
         try:
             conversation = KINDS[kind](example.conversation, source, rng)
             row = as_row(f"{example.id}/{kind}-{len(rows) + 1}", kind, conversation)
+            row["derived_from"] = origin(example)
             if kind in _SAME_RESULTS and example.results is not None:
                 row["results"] = _unchanged_results(example, conversation)
             _check(row, conversation, seen)

@@ -69,7 +69,8 @@ def synth(
     chosen = _chosen_kinds(kinds, writer.KINDS, "with an endpoint")
     count = _checked_count("count", count, DEFAULT_COUNT, math.inf)
     catalogue = schemas_from(tools)
-    shown = [] if data is None else [example.conversation for example in read_examples(data, catalogue)]
+    examples = [] if data is None else list(read_examples(data, catalogue))
+    shown = [example.conversation for example in examples if not example.is_failed_episode]
     schemas = build_catalogue(catalogue).schemas
     return requested_rows(server, shown, schemas, chosen, count, seed, out, skipped)
 
