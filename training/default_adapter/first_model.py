@@ -67,7 +67,7 @@ def package(runs: Path, out: Path, rows: str = "corpus:validation") -> None:
     record["recipe"]["replay"] = Path(record["recipe"]["replay"]).name
     replace_file(out / RECORD, json.dumps(record).encode())
     model = load_model(locate(out))
-    scores, calibration = held_out.score(
+    scores, calibration, _ = held_out.score(
         model, model.engine.params, None, list(read_examples(rows)), Selector(), 0
     )
     record |= {"scores": {"before": None, "after": scores}, "calibration": calibration}

@@ -17,6 +17,7 @@ from needle.training.environments.branching import Attempt, Executed, Path, draw
 from needle.training.environments.environment import Environment
 from needle.training.environments.episode import Episode
 from needle.training.environments.other_entries import another_entry
+from needle.training.environments.rewards import reaches, same_reward
 from needle.training.environments.sampled_turn import Branch, SampledTurn, sample_turn
 from needle.training.environments.tasks import Task
 
@@ -79,9 +80,9 @@ class Group:
     @property
     def best(self) -> Rollout:
         """The episode with the highest reward, and of those the shortest."""
-        return max(
-            self.rollouts, key=lambda each: (each.reward, -sum(len(turn.tokens) for turn in each.turns))
-        )
+        most = max(rollout.reward for rollout in self.rollouts)
+        tied = [rollout for rollout in self.rollouts if same_reward(rollout.reward, most)]
+        return min(tied, key=lambda each: sum(len(turn.tokens) for turn in each.turns))
 
     @property
     def worth_imitating(self) -> list[SampledTurn]:
@@ -91,7 +92,8 @@ class Group:
 
     @property
     def rewards_differ(self) -> bool:
-        return len({rollout.reward for rollout in self.rollouts}) > 1
+        rewards = [rollout.reward for rollout in self.rollouts]
+        return bool(rewards) and not same_reward(min(rewards), max(rewards))
 
 
 def sample_group(player: Player, task: Task, samples: int, branches: int) -> Turns[Group]:
@@ -109,7 +111,7 @@ def sample_group(player: Player, task: Task, samples: int, branches: int) -> Tur
             break
         rollout = yield from sampler.rollout(group.faults, *plan)
         # A branch that fails is dropped. The model would hardly have taken it, so it has nothing to unlearn.
-        if rollout and rollout.reward > best:
+        if rollout and not reaches(best, rollout.reward):
             return replace(group, found=rollout)
     return group
 

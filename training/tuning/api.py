@@ -11,6 +11,7 @@ from typing import Any
 
 from needle.agent.catalogue import schemas_from
 from needle.agent.fetch import weights_identity
+from needle.agent.local_backend import MAX_CONTEXT
 from needle.agent.retrieval import Selector
 from needle.errors import TrainingError
 from needle.model.allocator import keeping_freed_memory
@@ -19,12 +20,12 @@ from needle.training.environments.environment import Environment, load_environme
 from needle.training.environments.tasks import own_environment
 from needle.training.tuning import output
 from needle.training.tuning.folder import START, TrainingFolder
+from needle.training.tuning.full_disk import reporting_full_disk
 from needle.training.tuning.logger import MetricsLogger
 from needle.training.tuning.pairs import read_pairs
 from needle.training.tuning.recipe import DEFAULT_RECIPE, Recipe, load_recipe
 from needle.training.tuning.result import ScoreDropWarning, Training
 from needle.training.tuning.rows import DataSplit, read_rows, read_split, refuse_test_data
-from needle.training.tuning.scores import describe_drop
 from needle.training.tuning.tasks import TaskSplit, read_task_split
 
 
@@ -51,7 +52,8 @@ def finetune(
     the new run has finished. `weights` is the model or adapter to start from. `recipe` is "lora", "full",
     "scratch" or a TOML file, and `overrides` such as `epochs=2` replace its keys. `tools` and `system` apply
     to the rows that have none. `eval_data` is scored instead of a held-out share of `data`. Large catalogues
-    are narrowed in the same way as in `Needle`. It warns if the held-out score fell. See docs/finetuning.md.
+    are narrowed in the same way as in `Needle`. If tuning lowers the held-out score beyond noise, it
+    warns and keeps the starting weights. See docs/finetuning.md.
 
     With an `environment`, the rows are tasks, and `recipe` is "imitate", "grpo" or "dpo". Without one, "dpo"
     takes preference pairs. See docs/reward-training.md.
@@ -59,14 +61,13 @@ def finetune(
     refuse_test_data(data)
     source = own_environment(data) if environment is None else environment
     loaded = None if source is None else load_environment(source)
-    read_recipe = partial(load_recipe, overrides=overrides, limits=_own_limits(loaded) if loaded else None)
-    settled = read_recipe(recipe)
+    settled, *earlier_defaults = _recipes(recipe, overrides, loaded)
     destination = TrainingFolder(out)
     output.refuse_unrelated(destination)
     resumable = output.resumable_settings(destination, overwrite)
-    # The default recipe of an earlier release was common.toml alone, and a run that began with it keeps it.
-    if recipe in DEFAULT_RECIPE and output.has_recipe(resumable, (earlier := read_recipe("common")).stored()):
-        settled = earlier
+    settled = next(
+        (each for each in earlier_defaults if output.has_recipe(resumable, each.stored())), settled
+    )
     if settled.tensorboard and find_spec("tensorboardX") is None:
         raise TrainingError("tensorboard logging needs the tensorboardX package: pip install tensorboardX")
     if settled.model and weights is not None:
@@ -74,6 +75,8 @@ def finetune(
             "training from scratch starts from no weights: drop weights, or change the method"
         )
     split = _read_data(data, eval_data, loaded, tools, system, settled)
+    if loaded and max_tools is None:
+        max_tools = loaded.setting("max_tools", None)
     selector = Selector(max_tools, pinned_tools, tool_index_path)
     rows = split.train if isinstance(split, DataSplit) else []
     if rows:
@@ -89,6 +92,8 @@ def finetune(
         "data": split.identity()
         | {"max_tools": selector.max_tools, "pinned_tools": [*selector.pinned_tools]},
         "start": weights_identity(weights) if start else {},
+        "held_out": [each.id for each in split.held_out],
+        "failed_episodes": split.failed_episodes if isinstance(split, DataSplit) else 0,
     }
 
     # JAX is imported only now, so that mistakes in the inputs are reported quickly.
@@ -96,7 +101,7 @@ def finetune(
     from needle.training.tuning.devices import is_leader, wait_for_all
     from needle.training.tuning.scratch import write_start
 
-    with keeping_freed_memory(), ExitStack() as stack:
+    with reporting_full_disk(destination.path), keeping_freed_memory(), ExitStack() as stack:
         if is_leader():
             stack.enter_context(output.writing(destination, settings, overwrite))
             random_start = output.working_folder(destination, settings).path / START
@@ -116,15 +121,21 @@ def finetune(
                 build_trainer(settled, start, split, selector, folder, logger).run()
     wait_for_all("finished")
     result = Training(destination)
-    if is_leader() and (drop := describe_drop(result.before, result.after)):
+    if is_leader() and (drop := result.drop_warning()):
         warnings.warn(drop, ScoreDropWarning, stacklevel=2)
     return result
 
 
-def _own_limits(environment: Environment) -> dict[str, int]:
-    return {
-        key: value for key in ("max_steps", "max_new_tokens") if (value := environment.setting(key, None))
-    }
+def _recipes(
+    recipe: str | os.PathLike[str] | None, overrides: dict[str, Any], environment: Environment | None
+) -> list[Recipe]:
+    """What the arguments mean, and then what they meant in earlier releases, whose runs keep that."""
+    if environment:
+        limits = {key: n for key in ("max_steps", "max_new_tokens") if (n := environment.setting(key, None))}
+        context = {"max_length": environment.setting("max_context", MAX_CONTEXT)}
+        return [load_recipe(recipe, overrides, each) for each in (limits | context, limits)]
+    earlier = [(recipe, {"rounds": 1} | overrides), ("common", overrides)] if recipe in DEFAULT_RECIPE else []
+    return [load_recipe(name, keys, {}) for name, keys in [(recipe, overrides), *earlier]]
 
 
 def _read_data(

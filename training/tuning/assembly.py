@@ -63,7 +63,7 @@ def _on_rows(
     if recipe.objective == "dpo":
         schedule = PairSchedule(cast(list[Pair], split.train), tokenizer, recipe, model.starting_states)
     else:
-        schedule = SupervisedSchedule(split.train, tokenizer, recipe, model.starting_states)
+        schedule = SupervisedSchedule(split.train, tokenizer, recipe, model.starting_states, split.held_out)
         model.expect_again(schedule.repeated_turns())
     options: dict[str, Any] = {"selector": tokenizer.selector, "longest_reply": schedule.longest_reply}
     score = partial(held_out.score, loaded, rows=split.held_out, **options)
@@ -79,5 +79,5 @@ def _on_tasks(
     kind = {"imitate": imitation, "grpo": GrpoSchedule, "dpo": RolloutPairSchedule}[recipe.objective]
     options: dict[str, Any] = {"split": split, "selector": tokenizer.selector, "settings": recipe.episodes()}
     score = partial(held_out.score_tasks, loaded, **options)
-    # A task does not say whether its request should be declined, so the judge stays as it is.
-    return kind(split, loaded, model, tokenizer, recipe), score, lambda _: loaded.judge
+    fit_judge = partial(held_out.refit_judge_on_tasks, loaded, **options)
+    return kind(split, loaded, model, tokenizer, recipe), score, fit_judge

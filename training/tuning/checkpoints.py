@@ -1,60 +1,79 @@
-"""The state that a run resumes from. Orbax writes each checkpoint atomically, and keeps only the last."""
+"""The state that a run resumes from. A checkpoint appears whole, and only then is the one before deleted.
+
+Orbax does not write them, because a failed write makes its threads print hundreds of lines of tracebacks.
+"""
 
 import hashlib
 import json
 import math
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import jax
-import orbax.checkpoint as ocp
+import numpy as np
+from safetensors.numpy import load_file, save_file
 
 from needle.model.folder import replace_file
-from needle.training.tuning.devices import is_leader
+from needle.training.tuning.devices import DeviceMesh, is_leader, local
 from needle.training.tuning.folder import CHECKPOINTS, TrainingFolder
 from needle.training.tuning.optimizer import TrainState, norm
 
-# The hashes of a checkpoint's files are checked first, because Orbax prints many tracebacks if a read fails.
+_STATE = "v2/state.safetensors"  # the folder's name is the format's version
+_ORBAX_STATE = "default"  # version 1
 _CHECKSUMS = "checksums.json"
 
 
 class Checkpoints:
-    def __init__(self, folder: TrainingFolder):
-        self._folder = folder
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
-        )
-        with self._reading(CHECKPOINTS):
-            self._manager = ocp.CheckpointManager(folder.path / CHECKPOINTS, options=options)
+    def __init__(self, folder: TrainingFolder, devices: DeviceMesh):
+        self._folder, self._devices, self._path = folder, devices, folder.path / CHECKPOINTS
+        self._path.mkdir(exist_ok=True)
 
     def restore(self, initial: TrainState) -> tuple[int, TrainState]:
         """The last saved step and its state, or else 0 and `initial`."""
-        step = self._manager.latest_step()
-        if step is None:
+        if not (step := self._latest_step()):
             return 0, initial
         self._verify(step)
         leaves, tree = jax.tree.flatten(initial)
         with self._reading(f"{CHECKPOINTS}/{step}"):
-            state = jax.tree.unflatten(
-                tree, self._manager.restore(step, args=ocp.args.StandardRestore(leaves))
-            )
+            state = jax.tree.unflatten(tree, self._read(self._path / str(step), leaves))
         if not math.isfinite(norm(state.tuned)):
             raise self._folder.damaged(f"{CHECKPOINTS}/{step}", "it holds weights that are not finite")
         return step, state
 
     def save(self, step: int, state: TrainState) -> None:
-        if step != self._manager.latest_step():
-            self._manager.save(step, args=ocp.args.StandardSave(jax.tree.leaves(state)), force=True)
-            if is_leader():
-                path = self._folder.path / CHECKPOINTS / str(step)
-                replace_file(path / _CHECKSUMS, json.dumps(_checksums(path)).encode())
+        if not is_leader() or step == self._latest_step():
+            return
+        draft, leaves = self._path / ".draft", jax.tree.leaves(local(state))
+        try:
+            (draft / _STATE).parent.mkdir(parents=True, exist_ok=True)
+            save_file({str(i): np.asarray(leaf, order="C") for i, leaf in enumerate(leaves)}, draft / _STATE)
+            with (draft / _STATE).open("r+b") as file:
+                os.fsync(file.fileno())
+            replace_file(draft / _CHECKSUMS, json.dumps(_checksums(draft)).encode())
+            saved = draft.rename(self._path / str(step))
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        for path in set(self._path.iterdir()) - {saved}:
+            shutil.rmtree(path, ignore_errors=True)
 
-    def close(self) -> None:
-        self._manager.close()
+    def _latest_step(self) -> int:
+        return max((int(path.name) for path in self._path.iterdir() if path.name.isdigit()), default=0)
+
+    def _read(self, checkpoint: Path, like: list[Any]) -> list[Any]:
+        if (checkpoint / _ORBAX_STATE).is_dir():
+            import orbax.checkpoint as ocp
+
+            with ocp.StandardCheckpointer() as reader:
+                return reader.restore(checkpoint / _ORBAX_STATE, like)
+        arrays = load_file(checkpoint / _STATE)
+        return self._devices.replicate([arrays[str(i)].reshape(leaf.shape) for i, leaf in enumerate(like)])
 
     def _verify(self, step: int) -> None:
-        """A checkpoint has no checksums if an earlier release wrote it, or if a kill came right after it."""
+        """A checkpoint has no checksums if an earlier release wrote it."""
         name = f"{CHECKPOINTS}/{step}"
         path = self._folder.path / name
         if not (path / _CHECKSUMS).exists():
@@ -72,7 +91,7 @@ class Checkpoints:
             yield
         except (MemoryError, PermissionError, jax.errors.JaxRuntimeError):
             raise  # these say nothing about the files' contents
-        except Exception as error:  # Orbax and TensorStore raise many types, and even plain Exception
+        except Exception as error:  # the libraries raise many types, and even plain Exception
             raise self._folder.damaged(name, f"it cannot be read ({type(error).__name__})") from error
 
 

@@ -61,6 +61,11 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
+def as_leader_decides(decision: bool) -> bool:
+    """Machines may round differently, and one that stopped alone would leave the others waiting."""
+    return bool(multihost_utils.broadcast_one_to_all(decision)) if jax.process_count() > 1 else decision
+
+
 def wait_for_all(name: str) -> None:
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices(name)

@@ -2,13 +2,16 @@
 
 import json
 import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 
 from needle.errors import DataError, WeightsError
-from needle.model.folder import ModelFiles, model_files, replace_file
+from needle.model.folder import ADAPTER_CONFIG, ModelFiles, model_files, replace_file
 from needle.training.run_folders import environment
 
 FORMAT = "needle-training"
@@ -17,6 +20,9 @@ VERSION = 2
 SETTINGS, METRICS = "training.json", "metrics.jsonl"
 CHECKPOINTS, START, TENSORBOARD = "checkpoints", "start", "tensorboard"
 REPLACEMENT_PREFIX = "replacement-"  # of the subfolder in which a run trains until it replaces another
+# Without these files a folder is neither weights nor a run, so they are deleted first and written last.
+DEFINING_FILES = (ADAPTER_CONFIG, "config.json", SETTINGS)
+_DRAFT = ".files.draft"
 
 
 class _Stored(BaseModel):
@@ -41,6 +47,8 @@ class _StoredSettings(_Stored):
     recipe: _StoredRecipe
     data: _StoredData
     start: dict[str, str]
+    held_out: list[str] = []
+    failed_episodes: int = 0
 
 
 class _StoredInterval(_Stored):
@@ -81,6 +89,7 @@ class _EvaluationEvent(_Stored):
     event: Literal["evaluation"]
     step: int
     scores: dict[str, Any]
+    outcomes: list[Annotated[list[float], Field(min_length=2, max_length=2)]] = []
 
     @field_validator("scores")
     @classmethod
@@ -143,6 +152,19 @@ class TrainingFolder:
 
     def rewrite_metrics(self, entries: list[dict[str, Any]]) -> None:
         replace_file(self.path / METRICS, b"".join(map(_line, entries)))
+
+    @contextmanager
+    def replacing_files(self) -> Iterator[Path]:
+        """Files written to the yielded folder move here together, so a full disk leaves no mixture."""
+        draft = self.path / _DRAFT
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        try:
+            yield draft
+            for path in sorted(draft.iterdir(), key=lambda path: path.name in DEFINING_FILES):
+                path.replace(self.path / path.name)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
 
     def is_run(self) -> bool:
         """Whether Needle's trainer wrote this folder. Either file shows it, if the other is damaged."""

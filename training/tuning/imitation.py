@@ -42,7 +42,10 @@ class DaggerSchedule(RolloutSchedule):
             task, faults = episode.task, [episode.fault] if episode.fault else []
             self.report_faults(task, faults, has_sound_episode=not faults)
             if not (faults or is_models or episode.success):
-                message = f"task {task.id} ({task.where}): the reference policy earns only {episode.reward:g}"
+                message = (
+                    f"task {task.id} ({task.where}): the reference policy earns only {episode.reward:g}, "
+                    "which is below _success_reward"
+                )
                 warnings.warn(message, EnvironmentFaultWarning, stacklevel=1)
         turns = [self.tokenizer.turns(state) for each in sound for state in each.states]
         if not all(turns):
@@ -70,6 +73,8 @@ def _label(player: Player, task: Task, by_model: bool) -> Turns[_Labelled]:
 
 class SelfImitationSchedule(RolloutSchedule):
     """Without a reference policy, each task gives its best episode, if that succeeded."""
+
+    needs_successes = True
 
     def learn_from(self, player: Player, tasks: Sequence[Task], step: int) -> Step:
         groups, metrics = self.sample_groups(player, tasks)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from needle.agent.judging.evidence import MEASURES, Ground, Written, grounds
 from needle.agent.judging.judge import Head, Judge
 from needle.agent.local_backend import LocalBackend
 from needle.agent.retrieval import Selector
-from needle.training.data import Example
+from needle.training.data import Example, read_examples
+from needle.training.tuning.batches import batches, catalogue_groups
 
 MOST_REFITTED = 64  # requests, since each must be decoded again whenever the weights are scored
 _PRECISION = 300.0  # of the Gaussian prior on each weight
@@ -23,6 +25,7 @@ _BIAS_PRECISION = 1.0
 # The few measures would be lost among thousands of states, if their weights were held as tightly.
 _MEASURE_SCALE = 10.0
 _UNKNOWN = Decline("")
+_CORPUS_CATALOGUES, _ROWS_A_CATALOGUE = 4, 12
 
 
 class LabelledRequest(NamedTuple):
@@ -34,6 +37,11 @@ class LabelledRequest(NamedTuple):
 class Observation(NamedTuple):
     grounds: Sequence[Ground]
     right: Sequence[int]  # the indices of the grounds that are true; with none, the calls should be made
+
+
+class Refitted(NamedTuple):
+    judge: Judge | None
+    verdicts: dict[str, int] | None = None  # how many of `n` were right `before` and `after` the fit
 
 
 def labelled_requests(rows: Iterable[Example]) -> Iterator[LabelledRequest]:
@@ -88,14 +96,52 @@ def refit(
     judge: Judge, backend: LocalBackend, selector: Selector, rows: Sequence[Example], max_new_tokens: int
 ) -> Judge:
     """Move `judge` only as far as the model's calls for a sample of `rows` demand."""
+    observations = _observations(rows, backend, selector, judge.layers, max_new_tokens)
+    return replace(judge, heads=fit_heads(observations, judge.heads))
+
+
+def refit_on_episodes(
+    judge: Judge,
+    backend: LocalBackend,
+    selector: Selector,
+    solved: Sequence[Conversation],
+    max_new_tokens: int,
+) -> Refitted:
+    """Solved episodes show only calls to accept, so the declines come from the corpus, as does the test."""
+    rows = [*(Example("", conversation) for conversation in solved), *_corpus_sample("corpus:train")]
+    refitted = refit(judge, backend, selector, rows, max_new_tokens)
+    test = _observations(_corpus_sample("corpus:validation"), backend, selector, judge.layers, max_new_tokens)
+    right = {
+        name: sum(bool(each.verdict(offered).decline) == bool(true) for offered, true in test)
+        for name, each in (("before", judge), ("after", refitted))
+    }
+    return Refitted(refitted, right | {"n": len(test)})
+
+
+def _corpus_sample(name: str) -> list[Example]:
+    """They come from few catalogues, since each must be read again with the new weights."""
+    rows = list(read_examples(name))
+    groups = catalogue_groups([row.conversation for row in rows])
+    return [
+        rows[i] for batch in islice(batches(groups, _ROWS_A_CATALOGUE, 0), _CORPUS_CATALOGUES) for i in batch
+    ]
+
+
+def _observations(
+    rows: Sequence[Example],
+    backend: LocalBackend,
+    selector: Selector,
+    layers: tuple[int, ...],
+    max_new_tokens: int,
+) -> list[Observation]:
     requests = _sample(list(labelled_requests(rows)))
-    turns = written_turns(backend, selector, [r.conversation for r in requests], judge.layers, max_new_tokens)
-    observations = [
+    turns = written_turns(backend, selector, [r.conversation for r in requests], layers, max_new_tokens)
+    observations = (
         observe(requests[index], written, grounds(written, backend.model.format))
         for index, _, written in sorted(turns, key=lambda turn: turn[0])
         if written.calls
-    ]
-    return replace(judge, heads=fit_heads([each for each in observations if each], judge.heads))
+    )
+    return [each for each in observations if each]
 
 
 def _sample(requests: Sequence[LabelledRequest]) -> list[LabelledRequest]:

@@ -16,7 +16,7 @@ import numpy as np
 from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.training.tuning.batches import batches, catalogue_groups
 from needle.training.tuning.recipe import Recipe
-from needle.training.tuning.rows import TokenizedTurn, TurnTokenizer, read_rows
+from needle.training.tuning.rows import TokenizedTurn, TurnTokenizer, read_rows, usable_rows
 
 _REPLAY_EVERY = 2  # steps; a replayed catalogue costs as much as several rows, so not every step has one
 _MAX_REPLAYED_BATCHES = 64
@@ -45,7 +45,8 @@ class PenaltySchedule:
     ):
         self._rows, self._tokenizer, self._starting_states = rows, tokenizer, starting_states
         self._seed = recipe.seed
-        self._replay = [row.conversation for row in read_rows(recipe.replay)] if recipe.kl_weight else []
+        replay = usable_rows(read_rows(recipe.replay), recipe.replay) if recipe.kl_weight else []
+        self._replay = [row.conversation for row in replay]
         size = max(1, recipe.batch_size // 2)
         order = batches(catalogue_groups(self._replay), size, recipe.seed) if self._replay else ()
         self._batches = list(islice(order, _MAX_REPLAYED_BATCHES))

@@ -1,15 +1,15 @@
 """Report a run's progress to metrics.jsonl, a progress bar and, if asked, TensorBoard."""
 
 import sys
+import time
 from typing import Any
 
 from tqdm.auto import tqdm
 
 from needle.training.tuning.folder import TENSORBOARD, TrainingFolder
-from needle.training.tuning.scores import describe_equal_groups, describe_score
+from needle.training.tuning.scores import EARLY_STEPS, describe_equal_groups, describe_score
 
 _BOOKKEEPING = ("event", "step", "tokens", "seconds")  # every other key of a step is charted
-_EARLY_STEPS = 5  # after these, the user is told if the episodes give little to learn from
 
 
 class MetricsLogger:
@@ -34,12 +34,18 @@ class MetricsLogger:
         if self._leader:
             self._folder.rewrite_metrics(self.entries)
         if self._tensorboard:
-            from tensorboardX import SummaryWriter
+            # SummaryWriter writes on a thread, so a full disk would print a traceback and then block the run.
+            from tensorboardX.event_file_writer import EventsWriter
 
-            self._board = SummaryWriter(str(self._folder.path / TENSORBOARD), purge_step=step + 1)
+            (self._folder.path / TENSORBOARD).mkdir(exist_ok=True)
+            self._board = EventsWriter(str(self._folder.path / TENSORBOARD / "events"))
+            self._chart(step + 1, session_log={"status": "START"})  # this hides the steps that are repeated
 
     def show_bar(self, step: int, steps: int) -> None:
         self._bar = tqdm(total=steps, initial=step, unit="step", smoothing=0, disable=not self._shows)
+
+    def extend_bar(self, steps: int) -> None:
+        self._bar.total = steps
 
     def add(self, entry: dict[str, Any]) -> None:
         self.entries.append(entry)
@@ -50,15 +56,21 @@ class MetricsLogger:
             shown = "reward" if "reward" in entry else "loss"
             self._bar.set_postfix({shown: f"{entry[shown]:.3f}"}, refresh=False)
             self._bar.update()
-            if entry["step"] == _EARLY_STEPS and (equal := describe_equal_groups(self.entries)):
+            if entry["step"] == EARLY_STEPS and (equal := describe_equal_groups(self.entries)):
                 self.say(equal)
             numbers = {name: value for name, value in entry.items() if name not in _BOOKKEEPING}
         elif entry["event"] == "evaluation":
             self.say(f"step {entry['step']}: {describe_score(entry['scores'])}")
             numbers = {f"held_out/{name}": score["value"] for name, score in entry["scores"].items()}
-        for name, value in numbers.items() if self._board else ():
-            if value is not None:
-                self._board.add_scalar(name, value, entry["step"])
+        if self._board:
+            values = [{"tag": name, "simple_value": x} for name, x in numbers.items() if x is not None]
+            self._chart(entry["step"], summary={"value": values})
+
+    def _chart(self, step: int, **content: Any) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        self._board.write_event(Event(wall_time=time.time(), step=step, **content))
+        self._board.flush()
 
     def close(self) -> None:
         for writer in self._bar, self._board:

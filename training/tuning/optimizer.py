@@ -1,4 +1,4 @@
-"""AdamW with clipping, a warm-up and a cosine decay."""
+"""AdamW with clipping, and a warm-up and a cosine decay in each round."""
 
 from typing import Any, NamedTuple
 
@@ -16,9 +16,11 @@ class TrainState(NamedTuple):
 
 class Optimizer:
     def __init__(self, recipe: Recipe, steps: int):
+        """`steps` is the length of a round."""
         warmup = int(recipe.warmup * steps)
         peak = recipe.learning_rate
-        self.rate = optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, steps)
+        one_round = optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, steps)
+        self.rate = lambda step: one_round(step % steps)
         adamw = optax.adamw(self.rate, b2=0.99, weight_decay=recipe.weight_decay, mask=_matrices)
         self._rule = optax.chain(optax.clip_by_global_norm(recipe.clip_norm), adamw)
         self.update = jax.jit(self._update, donate_argnums=0)

@@ -9,16 +9,18 @@ import hashlib
 import json
 import os
 import shutil
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from needle.errors import DataError, TrainingError
-from needle.model.folder import ADAPTER_CONFIG, ModelFiles, model_files
+from needle.model.folder import ModelFiles, model_files
 from needle.training.run_folders import sole_writer, user_entries
 from needle.training.tuning.folder import (
     CHECKPOINTS,
+    DEFINING_FILES,
     METRICS,
     REPLACEMENT_PREFIX,
     SETTINGS,
@@ -26,12 +28,11 @@ from needle.training.tuning.folder import (
     TENSORBOARD,
     TrainingFolder,
 )
+from needle.training.tuning.recipe import UNSTORED
 
 # These recipe keys may change when a run is resumed, for instance after it ran out of memory.
 _CHANGEABLE_KEYS = ("checkpoint_every", "tensorboard", "pack_tokens", "rematerialize", "tool_timeout")
 _SUBFOLDERS = (CHECKPOINTS, START, TENSORBOARD)
-# Without these files a folder is neither weights nor a run, so they are deleted first and written last.
-_DEFINING_FILES = (ADAPTER_CONFIG, "config.json", SETTINGS)
 _HASH_LENGTH = 12
 _OVERWRITE = "choose another folder, or replace it with --overwrite (overwrite=True)"
 
@@ -67,7 +68,7 @@ def resumable_settings(out: TrainingFolder, overwrite: bool) -> dict[str, Any]:
 
 def has_recipe(settings: dict[str, Any], recipe: dict[str, Any]) -> bool:
     """Whether a run with `settings` can resume with `recipe`."""
-    return bool(settings) and _fixed_recipe({"recipe": recipe}).items() <= settings["recipe"].items()
+    return bool(settings) and not _recipe_difference(settings, {"recipe": recipe})
 
 
 def working_folder(out: TrainingFolder, settings: dict[str, Any]) -> TrainingFolder:
@@ -117,6 +118,10 @@ def _check_resumable(folder: TrainingFolder, settings: dict[str, Any]) -> None:
             raise DataError(f"{folder.path} holds weights, but no {name} to resume from: {_OVERWRITE}")
     if difference := _difference(folder.settings(), settings):
         raise DataError(f"{folder.path} holds a run with {difference}: {_OVERWRITE}")
+    if "code" in settings["data"] and "code" not in folder.settings()["data"]:
+        name = settings["data"]["environment"]
+        message = f"an earlier release wrote {folder.path}, so Needle cannot tell whether {name} has changed"
+        warnings.warn(f"{message}. If it has, {_OVERWRITE}", stacklevel=1)
     folder.record()  # a damaged one is reported before training, and not after
     if not folder.is_finished() and not (folder.path / CHECKPOINTS).exists():
         raise folder.damaged(METRICS, f"it stops before the run's end, and there is no {CHECKPOINTS} folder")
@@ -125,15 +130,24 @@ def _check_resumable(folder: TrainingFolder, settings: dict[str, Any]) -> None:
 
 
 def _difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
-    if (was := old["recipe"].get("objective")) and "objective" not in new["recipe"]:
-        return f"another recipe (objective {was} in its {SETTINGS}, not supervised)"
-    for key, value in _fixed_recipe(new).items():
-        if old["recipe"].get(key) != value:
-            return f"another recipe ({key} {old['recipe'].get(key)} in its {SETTINGS}, not {value})"
-    if old["data"] != new["data"]:
+    if difference := _recipe_difference(old, new):
+        return difference
+    # An earlier release stored no hash of the environment's code.
+    if old["data"] | {"code": None} != new["data"] | {"code": None}:
         return f"other data, according to its {SETTINGS}"
+    if old["data"].get("code") not in (None, new["data"].get("code")):
+        return (
+            f"another version of the code of {old['data'].get('environment')}, or of a module that it imports"
+        )
     if old["start"].get("sha256") != new["start"].get("sha256"):
         return f"other starting weights ({old['start'].get('name')} in its {SETTINGS})"
+    return None
+
+
+def _recipe_difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
+    for key, value in (UNSTORED | _fixed_recipe(new)).items():
+        if (was := (UNSTORED | old["recipe"]).get(key)) != value:
+            return f"another recipe ({key} {was} in its {SETTINGS}, not {value})"
     return None
 
 
@@ -154,15 +168,13 @@ def _replacements(out: TrainingFolder) -> list[Path]:
 def _install(new: TrainingFolder, out: TrainingFolder) -> None:
     """Copy the finished run over the old one. `new` stays whole until the end, so this can be repeated."""
     files = [*model_files(new.path), new.path / METRICS, new.path / SETTINGS]
-    drafts = {file.name: out.path / f".{file.name}.draft" for file in files}
-    for file in files:  # the slow part, which may fill the disk, comes before anything is deleted
-        with file.open("rb") as source, drafts[file.name].open("wb") as draft:
-            shutil.copyfileobj(source, draft)
-            draft.flush()
-            os.fsync(draft.fileno())
-    _clear(out)
-    for name in sorted(drafts, key=_DEFINING_FILES.__contains__):
-        drafts[name].replace(out.path / name)
+    with out.replacing_files() as draft:
+        for file in files:  # the slow part, which may fill the disk, comes before anything is deleted
+            with file.open("rb") as source, (draft / file.name).open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+                copy.flush()
+                os.fsync(copy.fileno())
+        _clear(out)
     for name in START, TENSORBOARD:
         if (new.path / name).is_dir():
             shutil.copytree(new.path / name, out.path / name, dirs_exist_ok=True)
@@ -175,7 +187,7 @@ def _clear(folder: TrainingFolder) -> None:
     if folder.is_run():
         for name in _SUBFOLDERS:
             shutil.rmtree(folder.path / name, ignore_errors=True)
-    for path in *(folder.path / name for name in (*_DEFINING_FILES, METRICS)), *model_files(folder.path):
+    for path in *(folder.path / name for name in (*DEFINING_FILES, METRICS)), *model_files(folder.path):
         path.unlink(missing_ok=True)
 
 

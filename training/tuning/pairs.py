@@ -6,7 +6,7 @@ from typing import Any
 
 from needle.agent.chat.conversation import Conversation
 from needle.errors import DataError
-from needle.training.data.reader import read_chat_row, shared_schemas
+from needle.training.data.reader import lineage_labels, read_chat_row, shared_schemas
 from needle.training.data.sources import read_records
 from needle.training.data.values import fields_of, list_field, located
 from needle.training.tuning.rows import Pair, refuse_test_data
@@ -26,7 +26,10 @@ def read_pairs(source: Any, tools: Any = None, system: str | None = None) -> lis
             fields = fields_of(row, "a row")
             sides = _without_common_targets(*(_read_side(fields, side, schemas) for side in _SIDES))
         chosen, rejected = (replace(each, system=each.system or system) for each in sides)
-        pairs.append(Pair(str(number), chosen, where=where, rejected=rejected))
+        labels = lineage_labels(fields)
+        pairs.append(
+            Pair(labels.get("id", str(number)), chosen, where=where, labels=labels, rejected=rejected)
+        )
     return pairs
 
 

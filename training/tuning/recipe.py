@@ -35,6 +35,7 @@ _OBJECTIVE_KEYS = {
     "dpo": (*EpisodeSettings._fields, "beta", "sft_weight"),
 }
 _OPTIONAL_KEYS = {key: None for keys in _OBJECTIVE_KEYS.values() for key in keys}
+UNSTORED = {"objective": "supervised", "rounds": 1}  # the values of the keys that a stored recipe lacks
 
 
 class _Table(BaseModel):
@@ -68,6 +69,7 @@ class Recipe(_Table):
     targets: tuple[Target, ...] = Field(min_length=1, description="the matrices that LoRA adapts")
     epochs: float = Field(gt=0, description="passes over the rows")
     steps: Count | None = Field(None, description="a number of steps, instead of epochs")
+    rounds: Count = Field(description="the most rounds of that length, while the held-out score rises")
     batch_size: Count = Field(description="the most rows in a step, over all devices")
     learning_rate: float = Field(gt=0, description="AdamW's peak rate, followed by a cosine decay to 0")
     warmup: float = Field(ge=0, lt=1, description="the share of steps in which the rate rises")
@@ -107,11 +109,10 @@ class Recipe(_Table):
         return EpisodeSettings(*(getattr(self, key) for key in EpisodeSettings._fields))
 
     def stored(self) -> dict[str, Any]:
-        """Without the keys of other objectives, so that a supervised run of format 1 is still recognised."""
+        """Without the keys that change nothing, so that a run that was stored before them is recognised."""
         unused = _OPTIONAL_KEYS.keys() - _OBJECTIVE_KEYS[self.objective]
-        return self.model_dump(
-            mode="json", exclude=unused | ({"objective"} if self.objective == "supervised" else set())
-        )
+        unused |= {key for key, value in UNSTORED.items() if getattr(self, key) == value}
+        return self.model_dump(mode="json", exclude=unused)
 
     @model_validator(mode="after")
     def _keys_fit_objective(self) -> "Recipe":
@@ -157,6 +158,8 @@ def load_recipe(
         chosen = {}
     settings: dict[str, Any] = {}
     for layer in *defaults, chosen, overrides:
+        if layer.keys() & {"epochs", "steps"}:  # a stated length is the whole length
+            settings["rounds"] = 1
         shape = layer.get("model")
         settings |= layer | ({"model": settings.get("model", {}) | shape} if isinstance(shape, dict) else {})
     if "epochs" in overrides and "steps" not in overrides:

@@ -11,6 +11,7 @@ from needle.training.tuning.scores import (
     describe_drop,
     describe_equal_groups,
     describe_score,
+    ranking_score,
     rate_name,
     unit_of,
 )
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class ScoreDropWarning(UserWarning):
-    """The tuned weights score lower on the held-out rows than the starting weights did."""
+    """Tuning lowered the held-out score beyond noise, so the run kept the starting weights."""
 
 
 class EnvironmentFaultWarning(UserWarning):
@@ -38,6 +39,15 @@ class Training:
         self.best_step: int | None = record.get("step")
         self.before: dict[str, Any] | None = record.get("scores", {}).get("before")
         self.after: dict[str, Any] | None = record.get("scores", {}).get("after")
+        self.held_out: list[str] | None = self.settings.get("held_out")  # ids; earlier releases stored none
+        self._judge: dict[str, int] | None = record.get("judge")
+
+    def drop_warning(self) -> str | None:
+        """A sentence that says that tuning lowered the held-out score, or None if it did not."""
+        tuned = [entry["scores"] for entry in self._entries("evaluation") if entry["step"]]
+        if self.best_step != 0 or not (self.before and tuned):
+            return None
+        return describe_drop(self.before, max(tuned, key=ranking_score))
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -82,16 +92,21 @@ class Training:
         lines += [
             f"skipped as too long: {e['skipped']:,} rows" for e in self._entries("start") if e["skipped"]
         ]
+        if failed := self.settings.get("failed_episodes"):
+            lines.append(f"left out: {failed:,} failed episodes")
         for name, scores in ("before", self.before), ("after", self.after):
             if scores:
                 lines.append(describe_score(scores, f"{name + ':':8}"))
+        if self._judge:
+            counts = "{before} before it was fitted again, and {after} after, of {n}".format(**self._judge)
+            lines.append(f"the judge's right verdicts on other tools: {counts}")
         if equal := describe_equal_groups(steps):
             lines.append(equal)
         if faults := sum(step.get("faults", 0) for step in steps):
             lines.append(f"warning: the environment failed in {faults:,} episodes, which were not trained on")
         if steps and not any(step.get("tokens", 1) for step in steps):
             lines.append("warning: no step had anything to learn from, so the weights did not change")
-        if drop := describe_drop(self.before, self.after):
+        if drop := self.drop_warning():
             lines.append(f"warning: {drop}")
         if not data["held_out"]:
             lines.append(f"no {unit_of(data)} were held out, so nothing was scored")

@@ -24,6 +24,8 @@ from needle.training.tuning.objective import Step
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.result import EnvironmentFaultWarning
 from needle.training.tuning.rows import TokenizedTurn, TurnTokenizer
+from needle.training.tuning.scores import EARLY_STEPS
+from needle.training.tuning.success_threshold import check_threshold
 from needle.training.tuning.tasks import TaskSplit
 
 _MOST_FAULTY_TASKS = 16  # in a row, after which the environment is taken to be broken
@@ -34,6 +36,7 @@ class RolloutSchedule:
 
     skipped = 0
     needs_answers = True  # whether the model's last words are trained on, even if the reward ignores them
+    needs_successes = False  # whether it learns only from episodes that succeeded
 
     def __init__(
         self,
@@ -52,6 +55,7 @@ class RolloutSchedule:
         self._penalty = PenaltySchedule([], tokenizer, model.starting_states, recipe)
         self._cuts_answers = not (self.needs_answers or split.environment.reads_answers)
         self._faulty_in_a_row = 0
+        self._outcomes: set[tuple[float, bool]] = set()  # each reward so far, and whether it succeeded
 
     def learn_from(self, player: Player, tasks: Sequence[Task], step: int) -> Step:
         raise NotImplementedError
@@ -59,20 +63,25 @@ class RolloutSchedule:
     def step(self, step: int, tuned: Params) -> Step:
         tasks = [self.split.train[index] for index in self._order.batch(step)]
         turns, metrics = self.learn_from(self._player(step, tuned), tasks, step)
+        if step + 1 == min(EARLY_STEPS, self.steps):
+            check_threshold(self.split.environment, self._outcomes, self.needs_successes)
         # With only the penalty to follow, Adam would take a full step back towards the starting model.
         replayed = self._penalty.turns(step) if turns else []
         return Step([*turns, *replayed], metrics)
 
     def sample_groups(self, player: Player, tasks: Sequence[Task]) -> tuple[list[Group], dict[str, float]]:
-        """The tasks' groups, and metrics that describe them. Rewards are those of the independent samples."""
+        """The groups to learn from, and metrics of all. Rewards are those of the independent samples."""
         plays = (sample_group(player, task, self.episodes.samples, self.episodes.branches) for task in tasks)
         groups = sorted(self.split.play_all(player.backend, plays), key=lambda group: group.task.id)
         for group in groups:
             self.report_faults(group.task, group.faults, has_sound_episode=bool(group.samples))
+        self._outcomes |= {(each.reward, each.success) for group in groups for each in group.rollouts}
         samples = [rollout for group in groups for rollout in group.samples]
         equal = [group for group in groups if group.samples and not group.rewards_differ]
         solved = sum(group.samples[0].success for group in equal)
-        return groups, reward_metrics((each.reward, each.success) for each in samples) | {
+        return list(filter(self._fits, groups)), reward_metrics(
+            (each.reward, each.success) for each in samples
+        ) | {
             "groups": len(groups),
             "solved_groups": solved,
             "failed_groups": len(equal) - solved,
@@ -90,6 +99,14 @@ class RolloutSchedule:
             message = f"task {task.id} ({task.where}): {fault}. The episode is not trained on"
             warnings.warn(message, EnvironmentFaultWarning, stacklevel=1)
 
+    def _fits(self, group: Group) -> bool:
+        turns = (turn for rollout in group.rollouts for turn in rollout.turns)
+        if all(len(turn.prompt) + len(turn.tokens) <= self.tokenizer.max_length for turn in turns):
+            return True
+        limit = f"longer than {self.tokenizer.max_length:,} tokens (max_length)"
+        warnings.warn(f"skipping task {group.task.id} ({group.task.where}): it is {limit}", stacklevel=1)
+        return False
+
     def _player(self, step: int, tuned: Params) -> Player:
         """The compiled programs take the weights as arguments, so new weights need no compilation."""
         settings, model = self.episodes, self._model
@@ -97,7 +114,7 @@ class RolloutSchedule:
         params = model.method.inference_params(model.frozen, local(tuned))
         return Player(
             self.split.environment,
-            backend_on(self._start, params, max_context=self.tokenizer.max_length),
+            backend_on(self._start, params, max_context=self.split.max_context),
             self._start.format,
             self.tokenizer.selector,
             TurnOptions(settings.max_new_tokens, sampling=Sampling(settings.temperature), seed=seed),

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +14,11 @@ from needle.agent.chat.conversation import Conversation
 from needle.agent.retrieval import Selector
 from needle.errors import DataError
 from needle.training.data import Example, read_examples
+from needle.training.data.families import families, user_words
 from needle.training.evaluation.bfcl import is_bfcl
 from needle.training.tuning.batches import prefix_digests
 from needle.training.tuning.recipe import Recipe
-
-MAX_HELD_OUT = 200
-
-
-_Item = TypeVar("_Item")
+from needle.training.tuning.splitting import held_out_indices
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,7 @@ class Pair(Example):
 class DataSplit:
     train: list[Example]
     held_out: list[Example]
+    failed_episodes: int = 0  # the number of them that were left out
 
     def identity(self) -> dict[str, Any]:
         """The row counts and a hash, by which a resumed run recognises its data."""
@@ -49,26 +47,19 @@ class DataSplit:
 def read_split(
     data: Any, eval_data: Any, read: Callable[[Any], Sequence[Example]], recipe: Recipe
 ) -> DataSplit:
-    examples = list(read(data))
+    """`read` gives every row of a source, since a row that is left out may still relate two others."""
+    rows = read(data)
+    usable = [index for index, row in enumerate(rows) if _is_usable(row)]
+    examples, failed = usable_rows(rows, data), sum(row.is_failed_episode for row in rows)
     if eval_data is not None:
-        return DataSplit(examples, list(read(eval_data)))
-    said = [
-        [
-            message.content.casefold().split()
-            for message in row.conversation.messages
-            if message.role == "user"
-        ]
-        for row in examples
-    ]
-    return DataSplit(*hold_out(examples, said, recipe))
-
-
-def hold_out(items: Sequence[_Item], keys: Sequence[Any], recipe: Recipe) -> tuple[list[_Item], list[_Item]]:
-    """The items to train on, and those to score. Items with equal keys end up on the same side."""
-    draws = [hashlib.blake2b(json.dumps([recipe.seed, key]).encode()).digest() for key in keys]
-    cut = sorted(draws)[min(MAX_HELD_OUT, int(recipe.held_out * len(items)))]
-    pairs = list(zip(items, draws, strict=True))
-    return [item for item, drawn in pairs if drawn >= cut], [item for item, drawn in pairs if drawn < cut]
+        scored = read(eval_data)
+        failed += sum(row.is_failed_episode for row in scored)
+        return DataSplit(examples, usable_rows(scored, eval_data), failed)
+    places = {index: place for place, index in enumerate(usable)}
+    groups = ([places[index] for index in family if index in places] for family in families(rows))
+    chosen = held_out_indices(filter(None, groups), [user_words(r.conversation) for r in examples], recipe)
+    train = [row for place, row in enumerate(examples) if place not in chosen]
+    return DataSplit(train, [examples[place] for place in sorted(chosen)], failed)
 
 
 def refuse_test_data(source: Any) -> None:
@@ -77,17 +68,27 @@ def refuse_test_data(source: Any) -> None:
 
 
 def read_rows(source: Any, tools: Any = None, system: str | None = None) -> list[Example]:
-    """The rows of `source`, without those whose assistant turns are all context only."""
     refuse_test_data(source)
-    rows = [
+    return [
         replace(row, conversation=replace(row.conversation, system=row.conversation.system or system))
         for row in read_examples(source, tools)
-        if any(message.is_target for message in row.conversation.messages)
     ]
-    if not rows:
-        name = source if isinstance(source, str | os.PathLike) else "the data"
-        raise DataError(f'{name} has no assistant turn to train on or score: each one has "weight": 0')
-    return rows
+
+
+def usable_rows(rows: Sequence[Example], source: Any) -> list[Example]:
+    """Without failed episodes, and without the rows whose assistant turns are all context only."""
+    if usable := list(filter(_is_usable, rows)):
+        return usable
+    name = source if isinstance(source, str | os.PathLike) else "the data"
+    failed = sum(row.is_failed_episode for row in rows)
+    cause = (
+        f"{failed:,} of its {len(rows):,} rows are failed episodes" if failed else 'each one has "weight": 0'
+    )
+    raise DataError(f"{name} has no assistant turn to train on or score: {cause}")
+
+
+def _is_usable(row: Example) -> bool:
+    return not row.is_failed_episode and any(message.is_target for message in row.conversation.messages)
 
 
 @dataclass(frozen=True, eq=False)

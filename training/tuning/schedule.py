@@ -7,6 +7,7 @@ from itertools import cycle, islice
 from needle.errors import DataError
 from needle.model.params import Params
 from needle.training.data import Example
+from needle.training.data.families import user_words
 from needle.training.synthesis.values import swap_values
 from needle.training.tuning.batches import BatchOrder, catalogue_groups
 from needle.training.tuning.kl_penalty import PenaltySchedule, StartingStates
@@ -22,11 +23,18 @@ class SupervisedSchedule:
         tokenizer: TurnTokenizer,
         recipe: Recipe,
         starting_states: StartingStates,
+        held_out: Sequence[Example] = (),
     ):
         rows = [example.conversation for example in examples]
         if recipe.variants:
+            # With another value, a row may become the very request of a held-out one.
+            scored = {repr(user_words(example.conversation)) for example in held_out}
+            variants = [
+                [each for each in new if repr(user_words(each)) not in scored]
+                for new in swap_values(rows, recipe.variants, recipe.seed)
+            ]
             # A row with too few variants, such as a refusal, is repeated, so the data keeps its balance.
-            pairs = zip(rows, swap_values(rows, recipe.variants, recipe.seed), strict=True)
+            pairs = zip(rows, variants, strict=True)
             rows = rows + [each for row, new in pairs for each in islice(cycle([*new, row]), recipe.variants)]
         tokenized = [tokenizer.turns(row) for row in rows]
         self.skipped = report_too_long(examples, list(map(bool, tokenized)), tokenizer)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 Scores = dict[str, Any]
+EARLY_STEPS = 5  # after these, the user is told if the episodes give little to learn from
 
 
 def unit_of(data: dict[str, Any]) -> str:
@@ -28,18 +29,16 @@ def describe_score(scores: Scores, label: str = "") -> str:
     return f"held-out exact match {label}{rate} turns)"
 
 
-def describe_drop(before: Scores | None, after: Scores | None) -> str | None:
-    """A sentence that says that tuning lowered the held-out score, or None if it did not."""
-    if not before or not after or (now := ranking_score(after)) >= (then := ranking_score(before)):
-        return None
-    if "mean_reward" in after:
-        return (
-            f"tuning lowered the held-out mean reward from {then:.3g} to {now:.3g}, so the starting weights "
-            "were better on these tasks. Check the reward, or try more tasks or a lower learning_rate"
-        )
+def describe_drop(before: Scores, tuned: Scores) -> str:
+    then, now = ranking_score(before), ranking_score(tuned)
+    change, check = (
+        (f"the held-out mean reward from {then:.3g} to {now:.3g}", "reward, or try more tasks")
+        if "mean_reward" in tuned
+        else (f"held-out exact match from {then:.1%} to {now:.1%}", "labels, or try more rows")
+    )
     return (
-        f"tuning lowered held-out exact match from {then:.1%} to {now:.1%}, so the starting weights were "
-        "better on these rows. Check the labels, or try more rows or a lower learning_rate"
+        f"tuning lowered {change}, which is beyond noise, so the folder holds the starting weights. "
+        f"Check the {check} or a lower learning_rate"
     )
 
 
@@ -57,5 +56,5 @@ def describe_equal_groups(steps: Sequence[dict[str, Any]]) -> str | None:
     )
     return (
         f"{solved + failed:,} of {groups:,} groups had equal rewards: every episode succeeded in {solved:,}, "
-        f"and none did in {failed:,}. {advice}"
+        f"and none did in {failed:,}. {advice}. A success is _success_reward (by default 1) or more"
     )

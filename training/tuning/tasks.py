@@ -2,19 +2,22 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from needle.agent.backend import Backend, run_tasks
 from needle.agent.backend import Task as Turns
+from needle.agent.local_backend import MAX_CONTEXT
 from needle.errors import DataError
 from needle.training.data.values import plain
 from needle.training.environments.environment import MAX_INSTANCES, Environment
 from needle.training.environments.tasks import Task, read_tasks
 from needle.training.evaluation.bfcl_multi_turn import refuse_training
 from needle.training.tuning.recipe import Recipe
-from needle.training.tuning.rows import hold_out, refuse_test_data
+from needle.training.tuning.rows import refuse_test_data
+from needle.training.tuning.splitting import held_out_indices
 
 _Value = TypeVar("_Value")
 
@@ -25,17 +28,22 @@ class TaskSplit:
     train: list[Task]
     held_out: list[Task]
 
+    @property
+    def max_context(self) -> int:
+        return self.environment.setting("max_context", MAX_CONTEXT)
+
     def play_all(self, backend: Backend, plays: Iterable[Turns[_Value]]) -> Iterator[_Value]:
         """Run episodes side by side, but no more of them than the environment allows."""
         return run_tasks(backend, plays, self.environment.setting("max_instances", MAX_INSTANCES))
 
     def identity(self) -> dict[str, Any]:
-        """The counts, a hash of the tasks and the environment's name, by which a resumed run knows them."""
+        """The counts, the environment's name and hashes of the tasks and the code, for a resumed run."""
         digest = hashlib.sha256()
         for task in *self.train, *self.held_out:
             digest.update(_fingerprint(task).encode())
         counts = {"rows": len(self.train), "held_out": len(self.held_out)}
-        return counts | {"sha256": digest.hexdigest(), "environment": self.environment.name}
+        environment = {"environment": self.environment.name, "code": self.environment.code_identity}
+        return counts | {"sha256": digest.hexdigest()} | environment
 
 
 def read_task_split(
@@ -50,7 +58,12 @@ def read_task_split(
     tasks = read(data)
     if eval_data is not None:
         return TaskSplit(environment, tasks, read(eval_data))
-    return TaskSplit(environment, *hold_out(tasks, list(map(_fingerprint, tasks)), recipe))
+    fingerprints, equal = list(map(_fingerprint, tasks)), defaultdict(list)
+    for index, fingerprint in enumerate(fingerprints):
+        equal[fingerprint].append(index)
+    chosen = held_out_indices(equal.values(), fingerprints, recipe)
+    train = [task for index, task in enumerate(tasks) if index not in chosen]
+    return TaskSplit(environment, train, [tasks[index] for index in sorted(chosen)])
 
 
 def _fingerprint(task: Task) -> str:

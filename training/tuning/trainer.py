@@ -4,9 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 
@@ -17,16 +15,18 @@ from needle.model.folder import RECORD, ModelFiles, replace_file
 from needle.model.params import Params
 from needle.training.tuning.backpropagation import PackedBatch, TrainableModel
 from needle.training.tuning.checkpoints import Checkpoints
-from needle.training.tuning.devices import is_leader, local, wait_for_all
+from needle.training.tuning.devices import as_leader_decides, is_leader, local, wait_for_all
 from needle.training.tuning.folder import METRICS, TrainingFolder
+from needle.training.tuning.judge_fitting import Refitted
 from needle.training.tuning.logger import MetricsLogger
 from needle.training.tuning.objective import Objective, Schedule
 from needle.training.tuning.optimizer import Optimizer, TrainState, norm
+from needle.training.tuning.progress import Event, HeldOutResult, Outcomes, best_score, is_rising, is_worse
 from needle.training.tuning.recipe import Recipe
-from needle.training.tuning.scores import ranking_score, unit_of
+from needle.training.tuning.scores import Scores, ranking_score, unit_of
 
-Scorer = Callable[[Params, Judge | None], tuple[dict[str, Any], Calibration]]
-JudgeFitter = Callable[[Params], Judge | None]
+Scorer = Callable[[Params, Judge | None], HeldOutResult]
+JudgeFitter = Callable[[Params], Refitted]
 
 
 @dataclass
@@ -40,31 +40,46 @@ class Trainer:
     folder: TrainingFolder
     logger: MetricsLogger
     starting_judge: Judge | None = None
-    fit_judge: JudgeFitter = lambda _: None
+    fit_judge: JudgeFitter = lambda _: Refitted(None)
 
     def run(self) -> None:
-        """Train from the folder's checkpoint, or else from the start, to the schedule's last step."""
+        """Train from the folder's checkpoint, or else from the start, to the end of the last round."""
         recipe, model, steps = self.recipe, self.model, self.schedule.steps
         evaluated = {math.ceil(steps * (part + 1) / recipe.evaluations) for part in range(recipe.evaluations)}
         optimizer = Optimizer(recipe, steps)
-        with closing(Checkpoints(self.folder)) as checkpoints:
-            initial = optimizer.start(model.method.start(model.frozen, recipe.seed))
-            done, state = checkpoints.restore(model.devices.replicate(initial))
-            del initial
-            self._start_logging(done)
-            for step in range(done + 1, steps + 1):
-                gradients, metrics = self._gradients(state, step)
-                # The state is saved only once its loss is known to be finite, so a checkpoint is always good.
-                if step > 1 and (step - 1) % recipe.checkpoint_every == 0:
-                    checkpoints.save(step - 1, state)
-                state = optimizer.update(state, gradients) if gradients else optimizer.skip(state)
-                del gradients
-                rate = float(optimizer.rate(step - 1))
-                self.logger.add({"event": "step", "step": step, **metrics, "learning_rate": rate})
-                if step == steps or (step in evaluated and self.score):
-                    self._keep_if_best(step, local(state.tuned))
+        checkpoints = Checkpoints(self.folder, model.devices)
+        initial = optimizer.start(model.method.start(model.frozen, recipe.seed))
+        done, state = checkpoints.restore(model.devices.replicate(initial))
+        del initial
+        self._start_logging(done)
+        for step in range(done + 1, steps * recipe.rounds + 1):
+            gradients, metrics = self._gradients(state, step)
+            # The state is saved only once its loss is known to be finite, so a checkpoint is always good.
+            if step > 1 and (step - 1) % recipe.checkpoint_every == 0:
+                checkpoints.save(step - 1, state)
+            state = optimizer.update(state, gradients) if gradients else optimizer.skip(state)
+            del gradients
+            rate = float(optimizer.rate(step - 1))
+            self.logger.add({"event": "step", "step": step, **metrics, "learning_rate": rate})
+            place = (step - 1) % steps + 1  # in its round
+            if place == steps or (place in evaluated and self.score):
+                self._keep_if_best(step, local(state.tuned))
+            if place == steps and not self._goes_on(step):
+                break
         wait_for_all("trained")
-        self.logger.add({"event": "end", "step": steps})
+        self.logger.add({"event": "end", "step": step})
+
+    def _goes_on(self, step: int) -> bool:
+        """Whether another round follows the one that ends at `step`."""
+        steps, rounds = self.schedule.steps, self.recipe.rounds
+        if rounds == 1 or not as_leader_decides(is_rising(self._evaluations(), step - steps)):
+            return False
+        if step == steps * rounds:
+            self.logger.say(f"the held-out score still rose in the last of {rounds} rounds: try more rounds")
+            return False
+        self.logger.say(f"the held-out score may rise further: round {step // steps + 1} of at most {rounds}")
+        self.logger.extend_bar(step + steps)
+        return True
 
     def _start_logging(self, done: int) -> None:
         logger, schedule = self.logger, self.schedule
@@ -81,9 +96,9 @@ class Trainer:
             logger.add({"event": "start", "step": 0, "steps": schedule.steps, "skipped": schedule.skipped})
         # Random weights write noise up to the token limit, so scoring them is slow and uninformative.
         if self.score and self.recipe.method != "scratch" and not self._evaluations():
-            scores, _ = self.score(self.model.frozen, self.starting_judge)
-            logger.add({"event": "evaluation", "step": 0, "scores": scores})
-        logger.show_bar(done, schedule.steps)
+            scores, _, outcomes = self.score(self.model.frozen, self.starting_judge)
+            logger.add({"event": "evaluation", "step": 0, "scores": scores, "outcomes": outcomes})
+        logger.show_bar(done, (done // schedule.steps + 1) * schedule.steps)
 
     def _gradients(self, state: TrainState, step: int) -> tuple[Params | None, dict[str, float]]:
         started = time.perf_counter()
@@ -103,30 +118,43 @@ class Trainer:
                 f"{kept if self.folder.has_progress() else ''}Try a lower learning_rate"
             )
 
-    def _evaluations(self) -> dict[int, dict[str, Any]]:
-        return {e["step"]: e["scores"] for e in self.logger.entries if e["event"] == "evaluation"}
+    def _evaluations(self) -> list[Event]:
+        return [entry for entry in self.logger.entries if entry["event"] == "evaluation"]
+
+    def _at_start(self) -> Event:
+        return next((each for each in self._evaluations() if not each["step"]), {})
+
+    def _is_worse(self, outcomes: Outcomes, score: Scorer) -> bool:
+        if not (start := self._at_start()):
+            return False
+        if len(before := start.get("outcomes", ())) != len(outcomes):  # an earlier release stored none
+            before = score(self.model.frozen, self.starting_judge).outcomes
+        return is_worse(outcomes, before)
 
     def _keep_if_best(self, step: int, tuned: Params) -> None:
-        """A tie goes to the later step. The starting weights are not a candidate."""
+        """A tie goes to the later step. The starting weights are kept only while all others are worse."""
         self._check_finite(step, float(norm(tuned)))
-        params = self.model.method.inference_params(self.model.frozen, tuned)
-        judge = self.fit_judge(params)
+        method, frozen = self.model.method, self.model.frozen
+        params = method.inference_params(frozen, tuned)
+        refitted = self.fit_judge(params)
         if not self.score:
-            self._save_weights(step, tuned, judge, None, {})
+            self._save_weights(step, tuned, refitted, None, {})
             return
-        scores, calibration = self.score(params, judge)
-        earlier = [ranking_score(other) for at, other in self._evaluations().items() if at]
-        if ranking_score(scores) >= max(earlier, default=-math.inf):
-            self._save_weights(step, tuned, judge, scores, calibration)
-        self.logger.add({"event": "evaluation", "step": step, "scores": scores})
+        scores, calibration, outcomes = self.score(params, refitted.judge)
+        worse = self._is_worse(outcomes, self.score)
+        best = best_score(self._evaluations())
+        if not worse and ranking_score(scores) >= best:
+            self._save_weights(step, tuned, refitted, scores, calibration)
+        elif best == -math.inf:
+            unchanged, judge = method.start(frozen, self.recipe.seed), Refitted(self.starting_judge)
+            calibration = self.start.record().get("calibration", {})
+            self._save_weights(0, unchanged, judge, self._at_start()["scores"], calibration)
+        self.logger.add(
+            {"event": "evaluation", "step": step, "scores": scores, "outcomes": outcomes, "worse": worse}
+        )
 
     def _save_weights(
-        self,
-        step: int,
-        tuned: Params,
-        judge: Judge | None,
-        scores: dict[str, Any] | None,
-        calibration: Calibration,
+        self, step: int, tuned: Params, refitted: Refitted, scores: Scores | None, calibration: Calibration
     ) -> None:
         if not is_leader():
             return
@@ -136,14 +164,16 @@ class Trainer:
             "base": {"name": start.base_name, "revision": start.revision, "sha256": start.base_fingerprint()},
             **{key: settings[key] for key in ("start", "recipe", "data")},
             "step": step,
-            "scores": {"before": self._evaluations().get(0), "after": scores},
+            "scores": {"before": self._at_start().get("scores"), "after": scores},
             "calibration": calibration,
             "least_support": start.record().get("least_support"),
+            **({"judge": refitted.verdicts} if refitted.verdicts else {}),
         }
-        self.model.method.write(self.folder.path, start, self.model.frozen, tuned)
-        if judge:
-            judge.write(self.folder.path)
-        replace_file(self.folder.path / RECORD, json.dumps(record, indent=1).encode())
+        with self.folder.replacing_files() as draft:
+            self.model.method.write(draft, start, self.model.frozen, tuned)
+            if refitted.judge:
+                refitted.judge.write(draft)
+            replace_file(draft / RECORD, json.dumps(record, indent=1).encode())
 
 
 def _since(started: float) -> float:

@@ -15,7 +15,6 @@ from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.decoding.confidence import calibrated
 from needle.cli import main
 from needle.training.data import read_examples
-from needle.training.tuning import held_out
 from needle.training.tuning.held_out import fit_platt_scaling
 from needle.training.tuning.kl_penalty import PenaltySchedule
 from needle.training.tuning.recipe import load_recipe
@@ -78,17 +77,6 @@ def test_training_from_an_adapter_keeps_it(tuned, tmp_path):
     )
     assert json.loads((tmp_path / "adapter_config.json").read_text())["r"] == 32
     assert states(tmp_path) == [False, True]
-
-
-def test_the_best_weights_are_kept_and_not_the_last(tiny_weights, tmp_path, monkeypatch):
-    values = iter([0.9, 0.2, 0.7, 0.4])
-    score = lambda *_, **__: ({"exact_match": {"value": next(values), "low": 0, "high": 1, "n": 4}}, {})  # noqa: E731
-    monkeypatch.setattr(held_out, "score", score)
-    options = QUICK | {"held_out": 0.1, "steps": 3, "evaluations": 3}
-    with pytest.warns(UserWarning, match="tuning lowered held-out exact match from 90.0% to 70.0%"):
-        result = needle.finetune(lamp_rows(), tmp_path, weights=tiny_weights, **options)
-    assert (result.best_step, result.after["exact_match"]["value"]) == (2, 0.7)
-    assert "warning: tuning lowered held-out exact match from 90.0% to 70.0%" in str(result)
 
 
 def test_from_scratch_over_an_adapter(tuned, tmp_path):

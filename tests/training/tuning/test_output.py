@@ -1,5 +1,6 @@
 """What `finetune` does with a folder that already holds something, whole or damaged."""
 
+import errno
 import json
 import os
 import shutil
@@ -8,10 +9,13 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+from safetensors import SafetensorError
 from tuning_support import QUICK, lamp_rows
 
 import needle
 from needle import NeedleError
+from needle.training.tuning import checkpoints, trainer
+from needle.training.tuning.folder import TrainingFolder
 from needle.training.tuning.supervised import SupervisedObjective
 
 WEIGHTS = "adapter_model.safetensors"
@@ -118,7 +122,8 @@ def test_stopping_at_any_point_of_the_swap_loses_nothing(train, runs, old, tmp_p
 
         def stopping(function):
             def stop(path, *args, **kwargs):
-                if Path(path).parent.name == "run" and Path(path).name != ".lock" and next(moments) == moment:
+                changed = Path(args[0] if args else path)  # a rename changes its destination
+                if changed.parent.name == "run" and changed.name != ".lock" and next(moments) == moment:
                     raise KeyboardInterrupt
                 return function(path, *args, **kwargs)
 
@@ -263,3 +268,29 @@ def test_one_changed_byte_in_a_checkpoint_is_found_quietly(train, unfinished, ca
     with pytest.raises(NeedleError, match=f"{largest.name} has changed"):
         train(unfinished)
     assert "Traceback" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error"),
+    [
+        (checkpoints, "save_file", SafetensorError("I/O error: No space left on device (os error 28)")),
+        (trainer, "replace_file", OSError(errno.ENOSPC, "No space left on device")),
+        (TrainingFolder, "append_metrics", OSError(errno.ENOSPC, "No space left on device")),
+    ],
+)
+def test_a_full_disk_is_named_and_loses_nothing(train, tmp_path, monkeypatch, capfd, owner, name, error):
+    def failing(*_):
+        raise error
+
+    options = {"steps": 6, "held_out": 0.25, "evaluations": 3}
+    with failing_at_step(4):
+        train(tmp_path, **options)
+    before = contents(tmp_path, "[an]*"), contents(tmp_path / "checkpoints")
+    with monkeypatch.context() as patch, pytest.raises(NeedleError, match="on device\\. Make room"):
+        patch.setattr(owner, name, failing)
+        train(tmp_path, **options)
+    assert not capfd.readouterr().err and not list(tmp_path.rglob("*.draft"))
+    assert contents(tmp_path / "checkpoints") == before[1]
+    if owner is trainer:  # the new weights had been written, but not their record
+        assert contents(tmp_path, "[an]*") == before[0]
+    assert train(tmp_path, **options).metrics[-1] == {"event": "end", "step": 6}

@@ -2,6 +2,8 @@
 
 import json
 import math
+import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -16,21 +18,27 @@ from tuning_support import adapter_tensors, write_rows
 import needle
 from needle.agent.backend import TurnOptions, run_tasks
 from needle.agent.fetch import load_model
+from needle.agent.judging.declines import REASONS, TURN_REASONS
+from needle.agent.judging.evidence import ARGUMENT_STATES, MEASURES, TURN_STATES
+from needle.agent.judging.judge import Head, Judge
+from needle.agent.local_backend import LocalBackend
 from needle.agent.retrieval import Selector
 from needle.cli import main
 from needle.model.generation import Token
 from needle.model.hub import locate
 from needle.model.request import Request, Sampling, only_token
+from needle.training.data import read_examples
 from needle.training.environments.environment import load_environment
 from needle.training.environments.group import Player, sample_group
 from needle.training.environments.tasks import read_tasks
-from needle.training.tuning import trainer
+from needle.training.tuning import judge_fitting, trainer
 from needle.training.tuning.backpropagation import PackedBatch, TrainableModel
 from needle.training.tuning.devices import DeviceMesh, local
 from needle.training.tuning.grpo import GrpoObjective, advantage_turns
 from needle.training.tuning.held_out import backend_on
 from needle.training.tuning.methods import method_for
 from needle.training.tuning.recipe import load_recipe
+from needle.training.tuning.success_threshold import check_threshold
 
 
 @pytest.fixture(scope="module")
@@ -241,3 +249,87 @@ def test_a_mistaken_request_is_refused_before_anything_is_written(tmp_path, opti
 def test_full_fine_tuning_keeps_its_own_learning_rate_in_any_objective():
     assert load_recipe("grpo", {"method": "full"}).learning_rate == load_recipe("full", {}).learning_rate
     assert load_recipe("full", {"objective": "grpo"}) == load_recipe("grpo", {"method": "full"})
+
+
+def scaled(low, high, **members):
+    def get_reward(self):
+        return high if self._pressed == ["right"] else low
+
+    return type("Scaled", (Switch,), {"get_reward": get_reward, **members})
+
+
+@pytest.mark.parametrize(("low", "high"), [(10, 100), (-1, 0)])
+def test_rewards_on_another_scale_need_a_threshold_and_then_are_learned(train, low, high):
+    with pytest.raises(needle.NeedleError, match="Set the class attribute _success_reward"):
+        train("imitate", scaled(low, high))
+    run = train("imitate", scaled(low, high, _success_reward=high))
+    assert (run.before["success"]["value"], run.after["success"]["value"]) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "is_refused"),
+    [(rewards, False) for rewards in ([0], [1], [0, 0.5], [-1, 1], [0, 10], [0, 1, 1.2])]
+    + [(rewards, True) for rewards in ([0, 10, 100], [1, 2], [-5])],
+)
+def test_only_rewards_that_contradict_the_default_threshold_are_refused(rewards, is_refused):
+    with pytest.raises(needle.NeedleError) if is_refused else nullcontext():
+        check_threshold(load_environment(Switch), [(each, each >= 1) for each in rewards], False)
+
+
+@pytest.mark.parametrize("recipe", ["grpo", "dpo"])
+def test_rewards_that_differ_by_rounding_are_equal(train, recipe):
+    run = train(recipe, scaled(0.6, 0.6000000000000001), steps=2, held_out=0, temperature=3)
+    assert [(step["explored_groups"], step["tokens"]) for step in steps_of(run)] == [(0, 0)] * 2
+
+
+def test_an_edited_reward_is_another_run_and_a_run_without_the_codes_hash_opens(train, tmp_path):
+    file, options = tmp_path / "edited_switch.py", {"steps": 1, "held_out": 0}
+    code = "from switch_support import Switch\nclass Own(Switch):\n    def get_reward(self): return {}\n"
+    file.write_text(code.format("1"))
+    first = train("grpo", f"{file}:Own", **options)
+    del first.settings["data"]["code"], first.settings["held_out"]
+    (first.folder / "training.json").write_text(json.dumps(first.settings))
+    assert needle.load_training(first.folder).held_out is None
+    with pytest.warns(UserWarning, match="cannot tell whether Own has changed"):
+        assert train("grpo", f"{file}:Own", **options).metrics == first.metrics
+    file.write_text(code.format("0.0"))
+    with pytest.raises(needle.NeedleError, match="another version of the code of Own"):
+        train("grpo", f"{file}:Own", **options)
+
+
+def test_a_task_is_played_with_the_environments_limits(train, monkeypatch):
+    class Limited(Switch):
+        _max_context, _max_tools = 6000, 40
+
+    contexts, make = set(), LocalBackend.__init__
+
+    def watched(self, *arguments, **options):
+        contexts.add(options["max_context"])
+        make(self, *arguments, **options)
+
+    monkeypatch.setattr(LocalBackend, "__init__", watched)
+    settings = train("grpo", Limited, steps=1).settings
+    assert (contexts, settings["recipe"]["max_length"], settings["data"]["max_tools"]) == ({6000}, 6000, 40)
+
+
+def test_a_task_over_max_length_is_played_but_not_trained_on(train):
+    with pytest.warns(UserWarning, match="skipping task .* longer than 20 tokens"):
+        [step] = steps_of(train("grpo", steps=1, max_length=20, held_out=0))
+    assert (step["explored_groups"], step["tokens"]) == (2, 0)
+
+
+def test_the_judge_is_measured_and_fitted_again(start, tmp_path, monkeypatch):
+    folder = shutil.copytree(start, tmp_path / "judged")
+    hidden = json.loads((folder / "config.json").read_text())["hidden_size"]
+    heads = {}
+    for reason in REASONS:
+        size = (TURN_STATES if reason in TURN_REASONS else ARGUMENT_STATES) * hidden + MEASURES
+        heads[reason] = Head(np.zeros(size), np.ones(size), np.zeros(size + 1))
+    Judge((0,), heads).write(folder)  # it withdraws every call
+    row = {"messages": [{"role": "user", "content": "go 3"}, pressing("right")]}
+    corpus = list(read_examples([row], [Switch().press]))
+    monkeypatch.setattr(judge_fitting, "read_examples", lambda _: corpus)
+    options = OPTIONS | EPISODES | {"steps": 10, "held_out": 0.2, "environment": GuidedSwitch}
+    run = needle.finetune(switch_tasks(), tmp_path / "run", weights=folder, recipe="imitate", **options)
+    assert run.after["success"]["value"] == 1
+    assert "0 before it was fitted again, and 4 after, of 4" in str(run)

@@ -1,0 +1,56 @@
+"""Read a run's evaluations: whether weights are worse than the start, or the best, and whether to go on."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from needle.agent.decoding.confidence import Calibration
+from needle.training.environments.rewards import same_reward
+from needle.training.evaluation.intervals import Ratio
+from needle.training.tuning.scores import Scores, ranking_score, rate_name
+
+Event = dict[str, Any]  # an evaluation, as metrics.jsonl holds it
+# For each held-out family, its right turns and its turns. For each task, its reward and 1, or two zeros.
+Outcomes = Sequence[Sequence[float]]
+
+
+class HeldOutResult(NamedTuple):
+    scores: Scores
+    calibration: Calibration
+    outcomes: Outcomes
+
+
+def is_worse(outcomes: Outcomes, start: Outcomes) -> bool:
+    """Whether the 95% interval of the paired difference, as `needle compare` gives it, lies below 0."""
+    changes = [
+        (0.0 if same_reward(now, then) else now - then, int(trials))
+        for (now, trials), (then, earlier_trials) in zip(outcomes, start, strict=True)
+        if trials and earlier_trials
+    ]
+    # The interval is for changes from -1 to 1, and a reward may have any unit.
+    if not (unit := max((abs(change) / trials for change, trials in changes), default=0)):
+        return False
+    paired = Ratio()
+    for change, trials in changes:
+        paired.add(change / unit, trials)
+    return paired.difference()["high"] < 0
+
+
+def best_score(evaluations: Sequence[Event]) -> float:
+    """That of the best tuned weights that may be kept, or minus infinity if there are none."""
+    start = next((ranking_score(each["scores"]) for each in evaluations if not each["step"]), -math.inf)
+    scored = [(ranking_score(each["scores"]), each) for each in evaluations if each["step"]]
+    # An earlier release made no test, so any lower score of its own may be a loss.
+    return max((score for score, each in scored if not each.get("worse", score < start)), default=-math.inf)
+
+
+def is_rising(evaluations: Sequence[Event], round_start: int) -> bool:
+    """Whether the round that began after step `round_start` set a new best score that may rise further.
+
+    A few rows are often all right before the task has been learned, so a perfect score must be seen twice.
+    """
+    earlier = [each for each in evaluations if each["step"] <= round_start]
+    perfect = sum(
+        each["scores"][rate_name(each["scores"])]["value"] == 1 for each in evaluations if each["step"]
+    )
+    return perfect < 2 and best_score(evaluations) > best_score(earlier)
