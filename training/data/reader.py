@@ -89,14 +89,19 @@ def _read_row(
         where=where,
         results=list_field(row, "results") if "results" in row else None,
         labels=lineage_labels(row),
-        is_failed_episode="reward" in row and str(_label(row, "success")).lower() in ("false", "0"),
+        is_failed_episode=_is_episode(row) and str(_label(row, "success")).lower() in ("false", "0"),
     )
 
 
 def lineage_labels(row: dict[str, Any]) -> dict[str, str]:
     """Outside a saved episode, "task" often names a whole kind of row."""
-    names = ("id", "derived_from", "task") if "reward" in row else ("id", "derived_from")
+    names = ("id", "derived_from", "task") if _is_episode(row) else ("id", "derived_from")
     return {name: label for name in names if (label := _label(row, name))}
+
+
+def _is_episode(row: dict[str, Any]) -> bool:
+    """A user may have dropped one of a saved episode's columns."""
+    return len(row.keys() & {"task", "reward", "success"}) >= 2
 
 
 def _label(row: dict[str, Any], name: str) -> str | None:

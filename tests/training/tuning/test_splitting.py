@@ -88,8 +88,8 @@ def test_episodes_of_one_task_stay_together_and_failed_ones_are_left_out():
     sources = {int(row["id"].split("/")[0]) for row in needle.synth(rows, kinds="renamed")}
     assert sources and all(rows[number - 1]["success"] for number in sources)
     with pytest.raises(needle.NeedleError, match="10 of its 10 rows are failed episodes"):
-        split_of(rows[::4])
-    others = [row | {"task": "lamps", "success": False, "derived_from": [1]} for row in lamp_rows(40)]
+        split_of(without("reward", rows[::4]))
+    others = [row | {"task": "lamps", "derived_from": [1]} for row in lamp_rows(40)]
     assert len(split_of(others).held_out) == 4
 
 
