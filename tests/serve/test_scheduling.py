@@ -15,8 +15,10 @@ import pytest
 from live_server import live_server
 from scripted_backend import ScriptedBackend, response
 
-from needle.agent.backend import FinishedTurn, TextPiece
+from needle.agent.backend import FinishedTurn, TextPiece, TurnOptions, TurnRequest
+from needle.agent.chat.conversation import Conversation, Message
 from needle.agent.local_backend import LocalBackend
+from needle.model.engine import Batch
 
 PATIENCE = 60  # seconds, after which a test has hung
 
@@ -88,6 +90,16 @@ def test_a_short_request_joins_and_leaves_while_a_long_one_runs(tiny_weights, di
         while batch.active and time.monotonic() < deadline:
             time.sleep(0.01)
         assert not batch.active and not long.finished
+
+
+def test_a_turn_that_cannot_join_yet_holds_up_no_later_one(tiny_weights, monkeypatch):
+    joined, add = [], Batch.add
+    monkeypatch.setattr(Batch, "has_room", lambda batch, new: new.max_new_tokens == 1 or not batch.active)
+    monkeypatch.setattr(Batch, "add", lambda batch, new: joined.append(new.max_new_tokens) or add(batch, new))
+    greeting = Conversation((), (Message("user", "Hi"),))
+    turns = [TurnRequest(greeting, TurnOptions(limit)) for limit in (3, 2, 1)]
+    assert len(list(LocalBackend(tiny_weights).generate(turns))) == 3
+    assert joined == [3, 1, 2]
 
 
 def test_a_reply_that_fills_the_context_ends_for_its_length(tiny_weights, dictate):
