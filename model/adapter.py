@@ -1,6 +1,6 @@
 """LoRA adapters in PEFT's format.
 
-An adapter is merged into its base's weights when it is loaded, so it does not slow generation.
+Training, exports and `load` merge an adapter into its base's weights. Agents apply it as in `unmerged.py`.
 """
 
 import json

@@ -19,6 +19,7 @@ from needle.model.buckets import MAX_ROWS, bucket
 from needle.model.cache import KVCache, Layer
 from needle.model.config import ModelConfig
 from needle.model.decoder import attend_part, causal_mask, split_heads
+from needle.model.unmerged import UnmergedAdapter
 
 _TILE_SIZES = (2, 4, 8, 16, 32, 48, 64)
 _SHARED_TILE_SIZES = (8, 32, 64)
@@ -32,6 +33,7 @@ class Span(NamedTuple):
     cache: KVCache
     position: int
     length: int
+    adapter: UnmergedAdapter | None = None
 
 
 class _Tile(NamedTuple):
@@ -68,7 +70,7 @@ class CachedAttention:
 
 def _own_tiles(spans: list[Span]) -> Iterator[_Tile]:
     row = 0
-    for cache, position, count in spans:
+    for cache, position, count, _ in spans:
         for first in range(0, count, _TILE_SIZES[-1]):
             used = min(count - first, _TILE_SIZES[-1])
             size = bucket(used, _TILE_SIZES)
@@ -81,7 +83,7 @@ def _shared_tiles(spans: list[Span], with_positions: bool) -> Iterator[_Tile]:
     """In the order of rows, so that each tile overwrites the padding of the one before."""
     row = 0
     for parent, run in groupby(spans, lambda span: span.cache.parent):
-        queries = [(cache.offset, start + step) for cache, start, length in run for step in range(length)]
+        queries = [(cache.offset, start + step) for cache, start, length, _ in run for step in range(length)]
         if parent is not None:
             for first in range(0, len(queries), _SHARED_TILE_SIZES[-1]):
                 tile = queries[first : first + _SHARED_TILE_SIZES[-1]]

@@ -4,8 +4,10 @@ Each step packs prompt chunks, last tokens and drafts of the active requests int
 starts from the longest prefix that is already computed, and a finished one is replaced at once.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -20,10 +22,11 @@ from needle.model.cached_attention import Span
 from needle.model.config import ModelConfig
 from needle.model.draft_length import DraftPolicy
 from needle.model.forward import hidden_states, logits_at
-from needle.model.generation import DraftPosition, Generation, Token
+from needle.model.generation import MAX_DRAFT, DraftPosition, Generation, Token
 from needle.model.params import Params
 from needle.model.request import Request
 from needle.model.sampling import Choices, choose, likeliest
+from needle.model.unmerged import UnmergedAdapter
 
 BATCH_SIZE = 32
 _BATCH_CACHE_BYTES = 2**30
@@ -32,6 +35,8 @@ _WORTH_WAITING = 32  # tokens of a shared prefix that another request is still c
 _WORTH_BRANCHING = 192  # tokens of a shared prefix: a shorter one is quicker to copy
 _MOST_PADDING = 40  # rows: more would cost more than taking the rest of a prompt in another step
 _RUN_AHEAD_STEPS = 16
+_OLDEST_PROMPT_ROWS = MAX_ROWS // 4  # its share of a step, so that shorter prompts cannot starve it
+_MOST_ADAPTERS = 4  # in a batch at once: each further one needs other programs to be compiled
 
 
 class _ScoredRow(NamedTuple):
@@ -99,26 +104,31 @@ class Batch:
         self._indices = count()
         # The next turn of an episode continues one of these. They read caches that this batch may still
         # write, so they cannot go into the engine's store, which other threads read.
-        self._branches = PrefixStore(_FINISHED_BRANCH_BYTES, cheap_tail=8)
+        self._branches: defaultdict[UnmergedAdapter | None, PrefixStore] = defaultdict(
+            partial(PrefixStore, _FINISHED_BRANCH_BYTES, cheap_tail=8)
+        )
 
     def has_room(self, request: Request) -> bool:
         """Whether `request` should join now. It waits if an active one is computing a prefix they share."""
         active = self.active
+        # A longer prompt does not keep it waiting, since the shorter ones are read first.
+        ahead = (count for g in active if (count := len(g.uncached())) <= 2 * len(request.prompt))
         if (
             len(active) >= self._size
-            or sum(len(g.uncached()) for g in active) >= MAX_ROWS
+            or sum(ahead) >= MAX_ROWS
+            or len({request.adapter, *(g.request.adapter for g in active)} - {None}) > _MOST_ADAPTERS
             or sum(g.cache.nbytes for g in active) > _BATCH_CACHE_BYTES
         ):
             return False
         return not any(
             shared_length(g.request.prompt, request.prompt) >= len(g.cache.tokens) + _WORTH_WAITING
             for g in active
-            if not g.output
+            if not g.output and g.request.adapter is request.adapter
         )
 
     def add(self, request: Request) -> Generation:
         _check(request, self._config)
-        cache = self._starting_cache([*request.prompt, *request.first_output])
+        cache = self._starting_cache([*request.prompt, *request.first_output], request.adapter)
         self.active.append(Generation(next(self._indices), request, self._engine.stop_ids, cache))
         return self.active[-1]
 
@@ -134,15 +144,21 @@ class Batch:
         self.active = [generation for generation in self.active if not generation.finished]
         for generation in grown:
             if generation.finished:
-                (self._branches if generation.cache.parent else self._engine.prefixes).add(generation.cache)
+                if generation.request.keep_cache:
+                    whole, branches = self._stores(generation.request.adapter)
+                    (branches if generation.cache.parent else whole).add(generation.cache)
                 generation.cache = KVCache([], [])  # results that are kept must not hold on to its memory
         if not self.active:
             self._engine.trim_memory()
         return grown
 
-    def _starting_cache(self, prompt: Sequence[int]) -> KVCache:
-        stored = (store.closest(prompt) for store in (self._engine.prefixes, self._branches))
-        sources = [cache for cache in (*stored, *(g.cache for g in self.active)) if cache]
+    def _stores(self, adapter: UnmergedAdapter | None) -> tuple[PrefixStore, PrefixStore]:
+        return (adapter or self._engine).prefixes, self._branches[adapter]
+
+    def _starting_cache(self, prompt: Sequence[int], adapter: UnmergedAdapter | None) -> KVCache:
+        stored = (store.closest(prompt) for store in self._stores(adapter))
+        running = (g.cache for g in self.active if g.request.adapter is adapter)
+        sources = [cache for cache in (*stored, *running) if cache]
 
         def saving(cache: KVCache) -> int:
             """Prefer a cache that other requests already share, even if it matches slightly fewer tokens."""
@@ -167,11 +183,10 @@ class Batch:
         drafts: list[tuple[Generation, list[DraftPosition], int]] = []  # with the first position's row
         scored_rows: list[_ScoredRow] = []
         policy = DraftPolicy(self._config.precision, len(active))
-        # Requests that are decoding go first, and prompts take the rows that are left.
-        for generation in sorted(active, key=lambda g: not g.output):
-            uncached, room = generation.uncached(), MAX_ROWS - len(ids)
-            if not room:
-                break
+        for generation, limit in self._in_turn():
+            uncached, room = generation.uncached(), limit - len(ids)
+            if room <= 0:
+                continue
             if (
                 len(active) == 1
                 and len(uncached) < room
@@ -192,7 +207,7 @@ class Batch:
                         output = generation.ids + draft[:offset] if generation.request.processor else ()
                         scored_rows.append(_ScoredRow(row, generation.request, place, entry.allowed, output))
                 new += draft
-            spans.append(Span(generation.cache, position, len(new)))
+            spans.append(Span(generation.cache, position, len(new), generation.request.adapter))
             ids += new
         states = _LayerStates({layer for g, *_ in drafts for layer in g.request.state_layers})
         x = hidden_states(
@@ -207,6 +222,20 @@ class Batch:
             x.block_until_ready()
         return [generation for generation, *_ in drafts]
 
+    def _in_turn(self) -> Iterator[tuple[Generation, int]]:
+        """The order in which requests take the rows of a step, each with the row that it must stay below.
+
+        Those that are decoding go first, beside others on the same shared prefix. Prompts follow from the
+        shortest, so that a long one does not hold up the rest.
+        """
+        left = {g: count if (count := len(g.uncached())) > MAX_DRAFT else 0 for g in self.active}
+        parents = list(dict.fromkeys(g.cache.parent for g in self.active))
+        oldest = next((g for g in self.active if left[g]), None)
+        limit = MAX_ROWS - (_OLDEST_PROMPT_ROWS if oldest else 0)
+        for generation in sorted(self.active, key=lambda g: (left[g], parents.index(g.cache.parent))):
+            limit = MAX_ROWS if generation is oldest else limit
+            yield generation, limit
+
     def _run_ahead(self) -> list[Generation]:
         """Several plain steps, each fed by the last one's tokens on the device, then one read of them all."""
         active = self.active[:MAX_ROWS]
@@ -215,7 +244,7 @@ class Batch:
         for ahead in range(
             min(_RUN_AHEAD_STEPS, *(g.request.max_new_tokens - len(g.output) for g in active))
         ):
-            spans = [Span(g.cache, len(g.cache.tokens) + ahead, 1) for g in active]
+            spans = [Span(g.cache, len(g.cache.tokens) + ahead, 1, g.request.adapter) for g in active]
             x = hidden_states(self._config, self._params, ids, spans)
             scored_rows = [_ScoredRow(row, g.request, len(g.output) + ahead) for row, g in enumerate(active)]
             steps.append(self._choose(self._logits(x, scored_rows), scored_rows))

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,9 @@ class ModelFiles:
     def text(self) -> Path:
         """The folder with the tokenizer and the chat template. An adapter may bring its own."""
         return self.folder if has_tokenizer(self.folder) else self.base
+
+    def without_adapter(self) -> "ModelFiles":
+        return replace(self, adapter=None)
 
     def record(self) -> dict[str, Any]:
         """The checked content of needle.json, or {} for weights that Needle did not train."""

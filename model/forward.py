@@ -20,9 +20,10 @@ from needle.model.buckets import padded
 from needle.model.cache import Layer
 from needle.model.cached_attention import CachedAttention, Span, attend_own
 from needle.model.config import ModelConfig
-from needle.model.decoder import Block, Vocabulary, rope_rotations
+from needle.model.decoder import Vocabulary, rope_rotations
 from needle.model.params import Params, bind
 from needle.model.products import compiled, is_fused
+from needle.model.unmerged import Change, StepAdapters, changed_block
 
 
 def hidden_states(
@@ -44,19 +45,21 @@ def hidden_states(
     x, rotations = _embed(config, params["vocabulary"], ids, positions)
     rotation_of = dict(zip(config.attention_kinds, rotations, strict=True))
     rows, tile = len(x), attention.only_tile
+    adapters = StepAdapters([span.adapter for span in spans for _ in range(span.length)])
     for layer in range(config.num_layers):
         block, kind = params["blocks"][layer], config.attention_kind(layer)
-        rotation = rotation_of[kind]
+        rotation, changes = rotation_of[kind], adapters.changes(layer)
         if tile and is_fused(rows):
             cached = tile.cache.layers
             x, cached[layer] = _whole_block(
-                rows, config, kind.window, block, x, rotation, cached[layer], tile.place
+                rows, config, kind.window, block, changes, x, rotation, cached[layer], tile.place
             )
         else:
-            heads = attention(layer, kind.window, _project(config, attention.height, block, x, rotation))
+            heads = _project(config, attention.height, block, changes, x, rotation)
+            heads = attention(layer, kind.window, heads)
             if cache_only and layer == config.num_layers - 1:
                 return heads
-            x = _finish(config, block, x, heads)
+            x = _finish(config, block, changes, x, heads)
         if observe:
             observe(layer, x)
     return x
@@ -76,18 +79,19 @@ def _embed(
     return bind(Vocabulary, config, params).embed(ids), rope_rotations(positions, config)
 
 
-@partial(compiled, static_argnums=(0, 1), donate_argnums=5)
+@partial(compiled, static_argnums=(0, 1), donate_argnums=6)
 def _whole_block(
     config: ModelConfig,
     window: int | None,
     params: Params,
+    changes: Sequence[Change],
     x: jax.Array,
     rotation: jax.Array,
     cached: Layer,
     place: jax.Array,
 ) -> tuple[jax.Array, Layer]:
     """With a few rows, starting three programs for each block would take a quarter of the step."""
-    block = bind(Block, config, params)
+    block = changed_block(config, params, changes)
     heads = jnp.concatenate(block.project(x, rotation), axis=1)
     heads, cached = attend_own(config, window, len(x), heads, cached, None, place)
     return block.finish(x, heads[:, : config.num_heads]), cached
@@ -95,16 +99,16 @@ def _whole_block(
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _project(
-    config: ModelConfig, height: int, params: Params, x: jax.Array, rotation: jax.Array
+    config: ModelConfig, height: int, params: Params, changes: Sequence[Change], x: jax.Array, rotation: jax.Array
 ) -> jax.Array:
     """[T, D] -> queries, keys and values side by side [height, N + 2K, H]"""
-    heads = jnp.concatenate(bind(Block, config, params).project(x, rotation), axis=1)
+    heads = jnp.concatenate(changed_block(config, params, changes).project(x, rotation), axis=1)
     return jnp.pad(heads, ((0, height - len(x)), (0, 0), (0, 0)))
 
 
 @partial(jax.jit, static_argnums=0)
-def _finish(config: ModelConfig, params: Params, x: jax.Array, heads: jax.Array) -> jax.Array:
-    return bind(Block, config, params).finish(x, heads[: len(x), : config.num_heads])
+def _finish(config: ModelConfig, params: Params, changes: Sequence[Change], x: jax.Array, heads: jax.Array) -> jax.Array:
+    return changed_block(config, params, changes).finish(x, heads[: len(x), : config.num_heads])
 
 
 @jax.jit

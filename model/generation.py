@@ -24,6 +24,8 @@ class Token(NamedTuple):
     watched: float = 0.0
     masked: float = 0.0
     sampled_log_probability: float = 0.0
+    rival: int = 0
+    rival_probability: float = 0.0
     alternatives: tuple[tuple[int, float], ...] = ()  # the likeliest tokens, with their log-probabilities
 
 

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from needle.model.unmerged import UnmergedAdapter
 
 LogitsProcessor = Callable[[list[int], np.ndarray], np.ndarray]  # (the output so far, logits [V]) -> [V]
 
@@ -85,6 +88,8 @@ class Request:
     keep_masks: bool = False  # whether the generation keeps the tokens that were allowed at each position
     alternatives: int = 0  # how many of the likeliest tokens to record at each position
     state_layers: tuple[int, ...] = ()  # the layers whose outputs the generation keeps at each position
+    adapter: "UnmergedAdapter | None" = None  # applied to this request alone
+    keep_cache: bool = True  # whether later prompts may start from its keys and values
 
 
 def allows(mask: np.ndarray | None, token: int) -> bool:

@@ -16,7 +16,7 @@ from needle.model.request import Sampling
 
 
 class Choices(NamedTuple):
-    """[R] each. All but the last describe the model's own distribution, before any mask or temperature."""
+    """[R] each. Unless noted, they describe the model's own distribution, before any mask or temperature."""
 
     token: jax.Array
     probability: jax.Array
@@ -24,6 +24,8 @@ class Choices(NamedTuple):
     watched: jax.Array  # the probability of the row's watched token
     masked: jax.Array  # the probability of the tokens that were not allowed
     sampled_log_probability: jax.Array  # under the distribution that was sampled; 0 for a greedy choice
+    rival: jax.Array  # the likeliest of the other tokens that were allowed
+    rival_probability: jax.Array
 
 
 def choose(
@@ -101,8 +103,7 @@ def _choose_row(
         log_probabilities = jnp.where(temperature > 0, jax.nn.log_softmax(drawn), 0)
         drawn += jax.random.gumbel(jax.random.fold_in(jax.random.key(seed), place), (size,))
         scores = jnp.where(temperature > 0, drawn, scores)
-    # Two plain reductions, since XLA's argmax is several times slower on a CPU.
-    token = jnp.where(scores >= scores.max(), jnp.arange(size, dtype=jnp.float32), size - 1).min().astype(int)
+    token = _argmax(scores)
 
     shifted = logits - logits.max()
     weights = jnp.exp(shifted)
@@ -110,7 +111,15 @@ def _choose_row(
     entropy = jnp.log(total) - (weights * shifted).sum() / total
     masked = jnp.where(is_allowed, 0, weights).sum() / total
     probability, watched = weights[token] / total, weights[watch] / total
-    return Choices(token, probability, entropy, watched, masked, log_probabilities[token])
+    others = jnp.where(is_allowed & (jnp.arange(size) != token), weights, 0)
+    rival = _argmax(others)
+    return Choices(token, probability, entropy, watched, masked, log_probabilities[token], rival, others[rival] / total)
+
+
+def _argmax(scores: jax.Array) -> jax.Array:
+    """Two plain reductions, since XLA's argmax is several times slower on a CPU."""
+    size = len(scores)
+    return jnp.where(scores >= scores.max(), jnp.arange(size, dtype=jnp.float32), size - 1).min().astype(int)
 
 
 def _keep_best(scores: jax.Array, enough: Callable[[jax.Array], jax.Array]) -> jax.Array:

@@ -4,7 +4,7 @@ import gc
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
@@ -19,6 +19,7 @@ from needle.model.hub import Weights, locate, weights_name
 
 if TYPE_CHECKING:
     from needle.model.engine import Engine
+    from needle.model.unmerged import UnmergedAdapter
 
 
 def fetch_weights(weights: Weights = None) -> Path:
@@ -43,6 +44,8 @@ class LoadedModel:
     calibration: Calibration
     least_support: Support | None  # calls with less support than this are withdrawn
     judge: Judge | None = None
+    adapter: "UnmergedAdapter | None" = None
+    base: "LoadedModel | None" = None  # whose weights these are; the reference keeps it loaded for others
 
 
 @contextmanager
@@ -59,22 +62,47 @@ def _without_garbage_collection() -> Iterator[None]:
 
 @_without_garbage_collection()
 def load_model(files: ModelFiles, quantize: str | None = None, dtype: str = "bfloat16") -> LoadedModel:
+    """An adapter is not merged, so it shares its base's weights with every other model on that base."""
+    from needle.model.loading import load_adapter
+    from needle.model.unmerged import UnmergedAdapter
+
+    record = files.record()  # a damaged needle.json is reported before the slow work begins
+    base = _shared_base(files.without_adapter(), quantize, dtype)
+    config, chat_format, grammars = base.engine.config, base.format, base.grammars
+    if files.text != files.base:
+        chat_format = ChatFormat(files.text, files.base)
+        grammars = Grammars(chat_format, config.vocab_size)
+    least = record.get("least_support")
+    return LoadedModel(
+        replace(base.engine, stop_ids=chat_format.stop_ids) if files.text != files.base else base.engine,
+        chat_format,
+        grammars,
+        record.get("calibration", {}),
+        least and Support(**least),
+        read_judge(files.folder, config),
+        UnmergedAdapter(load_adapter(files, config), config) if files.adapter else None,
+        base,
+    )
+
+
+_lock = threading.RLock()
+_bases: WeakValueDictionary[tuple[str, str | None, str], LoadedModel] = WeakValueDictionary()
+_loaded: WeakValueDictionary[tuple[str, str | None], LoadedModel] = WeakValueDictionary()
+_latest: LoadedModel | None = None  # kept alive, so that making an agent for each request is cheap
+
+
+def _shared_base(files: ModelFiles, quantize: str | None, dtype: str) -> LoadedModel:
     from needle.model.engine import Engine
     from needle.model.loading import load_params
 
-    config, params = load_params(files, dtype=dtype, quantize=quantize)
-    chat_format = ChatFormat(files.text, files.base)
-    grammars = Grammars(chat_format, config.vocab_size)
-    engine = Engine(config, params, chat_format.stop_ids)
-    record = files.record()
-    least = record.get("least_support")
-    calibration, judge = record.get("calibration", {}), read_judge(files.folder, config)
-    return LoadedModel(engine, chat_format, grammars, calibration, least and Support(**least), judge)
-
-
-_lock = threading.Lock()
-_loaded: WeakValueDictionary[tuple[str, str | None], LoadedModel] = WeakValueDictionary()
-_latest: LoadedModel | None = None  # kept alive, so that making an agent for each request is cheap
+    key = (files.stamp(), quantize, dtype)
+    with _lock:
+        if (base := _bases.get(key)) is None:
+            config, params = load_params(files, dtype=dtype, quantize=quantize)
+            chat_format = ChatFormat(files.text, files.base)
+            engine, grammars = Engine(config, params, chat_format.stop_ids), Grammars(chat_format, config.vocab_size)
+            base = _bases[key] = LoadedModel(engine, chat_format, grammars, {}, None)
+        return base
 
 
 def shared_model(weights: Weights, quantize: str | None) -> LoadedModel:
@@ -85,7 +113,8 @@ def shared_model(weights: Weights, quantize: str | None) -> LoadedModel:
     with _lock:
         model = _loaded.get(key)
         if model is None:
-            _latest = None
+            if (files.without_adapter().stamp(), quantize, "bfloat16") not in _bases:
+                _latest = None  # its memory is freed before other weights are read
             model = _loaded[key] = load_model(files, quantize)
         _latest = model
     return model

@@ -176,6 +176,7 @@ class LocalBackend:
             keep_masks=options.return_generation,
             alternatives=options.top_logprobs or 0,
             state_layers=judge.layers if judge else (),
+            adapter=self.model.adapter,
         )
         return options.adapt_request(request) if options.adapt_request else request
 
