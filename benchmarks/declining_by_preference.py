@@ -15,8 +15,8 @@ from random import Random
 
 import needle
 from needle.agent.chat.conversation import Call, Message
-from needle.agent.judging.declines import Decline, decline_text
-from needle.agent.judging.evidence import grounds
+from needle.agent.choosing.declines import Decline, decline_text
+from needle.agent.choosing.evidence import grounds
 from needle.agent.local_backend import LocalBackend
 from needle.model.folder import JUDGE
 from needle.model.hub import locate

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from needle.agent.chat.chat_format import ChatFormat
-from needle.agent.decoding.abstention import Support
+from needle.agent.choosing.judge import Judge, read_judge
+from needle.agent.choosing.support import Support
 from needle.agent.decoding.confidence import Calibration
 from needle.agent.decoding.grammar import Grammars
-from needle.agent.judging.judge import Judge, read_judge
 from needle.model.folder import ModelFiles
 from needle.model.hub import Weights, locate, weights_name
 

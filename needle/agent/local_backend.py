@@ -11,7 +11,10 @@ import numpy as np
 
 from needle.agent.backend import FinishedTurn, TextPiece, TurnRequest
 from needle.agent.chat.conversation import Conversation
-from needle.agent.decoding.abstention import support_of
+from needle.agent.choosing.evidence import Written, grounds
+from needle.agent.choosing.judge import Judge, Verdict
+from needle.agent.choosing.responses import explanation, judged, withdrawal
+from needle.agent.choosing.support import support_of
 from needle.agent.decoding.answer_format import answer_rules
 from needle.agent.decoding.confidence import calibrated
 from needle.agent.decoding.details import requested_details
@@ -23,9 +26,6 @@ from needle.agent.decoding.stop_strings import before_stop
 from needle.agent.decoding.text_stream import TextStream
 from needle.agent.decoding.thinking import CannotThink, ThinkingBudget, check_thinks
 from needle.agent.fetch import LoadedModel, shared_model, weights_identity
-from needle.agent.judging.evidence import Written, grounds
-from needle.agent.judging.judge import Judge, Verdict
-from needle.agent.judging.responses import explanation, judged, withdrawal
 from needle.agent.prompts import Prompts
 from needle.errors import ContextError, ToolError, WeightsError
 from needle.model.hub import Weights

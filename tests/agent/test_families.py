@@ -12,7 +12,7 @@ from live_server import live_server
 import needle
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.chat.conversation import Call
-from needle.agent.decoding.abstention import Support
+from needle.agent.choosing.support import Support
 from needle.agent.local_backend import LocalBackend
 from needle.cli import main
 from needle.errors import DataError, WeightsError

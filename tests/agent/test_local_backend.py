@@ -11,7 +11,7 @@ from needle import Needle
 from needle.agent.chat import chat_format
 from needle.agent.chat.call_syntax import TOOL_CALL_JSON, TaggedJsonSyntax
 from needle.agent.chat.conversation import Call
-from needle.agent.decoding.abstention import Support
+from needle.agent.choosing.support import Support
 from needle.agent.decoding.drafts import CallDrafter
 
 

@@ -18,8 +18,8 @@ from needle.agent.catalogue import build_catalogue
 from needle.agent.chat.call_syntax import TOOL_CALL_JSON
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.chat.conversation import Call, Conversation, Message
+from needle.agent.choosing.support import Support
 from needle.agent.decoding import response as reading
-from needle.agent.decoding.abstention import Support
 from needle.agent.decoding.answer_format import ANY_OBJECT, normalised_answer_schema
 from needle.agent.decoding.stop_strings import before_stop, safe_to_stream
 from needle.agent.local_backend import LocalBackend

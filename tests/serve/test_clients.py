@@ -19,7 +19,7 @@ from needle.agent.backend import TurnOptions, respond_all
 from needle.agent.catalogue import build_catalogue
 from needle.agent.chat.call_syntax import TOOL_CALL_JSON
 from needle.agent.chat.conversation import Call, Conversation, Message
-from needle.agent.decoding.abstention import Support
+from needle.agent.choosing.support import Support
 from needle.agent.local_backend import LocalBackend
 from needle.agent.retrieval import Selector
 from needle.model.request import Sampling

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from needle.agent.choosing.evidence import Written, grounds
+from needle.agent.choosing.judge import Judge
+from needle.agent.choosing.responses import judged
 from needle.agent.decoding.response import Response
-from needle.agent.judging.evidence import Written, grounds
-from needle.agent.judging.judge import Judge
-from needle.agent.judging.responses import judged
 from needle.agent.local_backend import LocalBackend
 from needle.errors import NeedleError
 from needle.model.folder import RECORD, model_files, replace_file

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from needle.agent.decoding.abstention import Support
+from needle.agent.choosing.support import Support
 from needle.agent.fetch import load_model
 from needle.agent.retrieval import Selector
 from needle.model.folder import RECORD, replace_file

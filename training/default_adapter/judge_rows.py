@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 
 from needle.agent.chat.conversation import Message
-from needle.agent.judging.declines import REASONS, Decline
+from needle.agent.choosing.declines import REASONS, Decline
 from needle.agent.schema.validation import argument_errors
 from needle.training.data import read_examples
 from needle.training.default_adapter import writer_rows

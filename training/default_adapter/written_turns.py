@@ -9,8 +9,8 @@ from safetensors.numpy import load_file, save
 from tqdm.auto import tqdm
 
 from needle.agent.chat.conversation import Conversation
+from needle.agent.choosing.evidence import Written
 from needle.agent.decoding.response import Response
-from needle.agent.judging.evidence import Written
 from needle.agent.local_backend import LocalBackend
 from needle.agent.retrieval import Selector
 from needle.model.folder import replace_file

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.optimize import minimize
 
 from needle.agent.backend import TurnOptions
+from needle.agent.choosing.judge import Judge
 from needle.agent.decoding.confidence import Calibration, log_odds
 from needle.agent.decoding.response import Response
 from needle.agent.fetch import LoadedModel
-from needle.agent.judging.judge import Judge
 from needle.agent.local_backend import MAX_CONTEXT, LocalBackend
 from needle.agent.retrieval import Selector
 from needle.errors import DataError

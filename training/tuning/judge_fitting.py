@@ -10,10 +10,10 @@ from scipy.optimize import minimize
 
 from needle.agent.backend import TurnOptions, respond_all
 from needle.agent.chat.conversation import Call, Conversation
+from needle.agent.choosing.declines import REASONS, Decline
+from needle.agent.choosing.evidence import MEASURES, Ground, Written, grounds
+from needle.agent.choosing.judge import Head, Judge
 from needle.agent.decoding.response import Response
-from needle.agent.judging.declines import REASONS, Decline
-from needle.agent.judging.evidence import MEASURES, Ground, Written, grounds
-from needle.agent.judging.judge import Head, Judge
 from needle.agent.local_backend import LocalBackend
 from needle.agent.retrieval import Selector
 from needle.training.data import Example, read_examples

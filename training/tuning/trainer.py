@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import jax
 
+from needle.agent.choosing.judge import Judge
 from needle.agent.decoding.confidence import Calibration
-from needle.agent.judging.judge import Judge
 from needle.errors import TrainingError
 from needle.model.folder import RECORD, ModelFiles, replace_file
 from needle.model.params import Params

@@ -8,9 +8,9 @@ from typing import Any
 
 from needle.agent.backend import TurnRequest, named_tools
 from needle.agent.chat.conversation import Call
+from needle.agent.choosing.declines import REASONS, Decline
 from needle.agent.decoding.response import Response, as_meant, call_problem, empty_response, failure
 from needle.agent.endpoint.replies import BadReply, Completion, RejectedRequest, as_object
-from needle.agent.judging.declines import REASONS, Decline
 from needle.agent.results import jsonable
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what OpenAI's API allows in a function's name

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from needle.agent.judging.declines import Decline
-from needle.agent.judging.evidence import Ground
-from needle.agent.judging.judge import Judge
+from needle.agent.choosing.declines import Decline
+from needle.agent.choosing.evidence import Ground
+from needle.agent.choosing.judge import Judge
 from needle.training.tuning.judge_fitting import Observation, blank_heads, fit_heads
 
 DECLINES = [

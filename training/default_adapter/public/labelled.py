@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from needle.agent.chat.conversation import Conversation
-from needle.agent.judging.declines import Decline
+from needle.agent.choosing.declines import Decline
 from needle.training.data.arrow_nulls import Schema
 from needle.training.synthesis.english import subject, topics
 from needle.training.synthesis.rows import Row, as_row, digest

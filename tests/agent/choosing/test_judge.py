@@ -12,9 +12,9 @@ import needle
 from needle import Needle
 from needle.agent.backend import FinishedTurn, TurnOptions, TurnRequest
 from needle.agent.chat.conversation import Conversation, Message
-from needle.agent.judging.declines import REASONS, TURN_REASONS
-from needle.agent.judging.evidence import ARGUMENT_STATES, MEASURES, TURN_STATES
-from needle.agent.judging.judge import Head, Judge, read_judge
+from needle.agent.choosing.declines import REASONS, TURN_REASONS
+from needle.agent.choosing.evidence import ARGUMENT_STATES, MEASURES, TURN_STATES
+from needle.agent.choosing.judge import Head, Judge, read_judge
 from needle.agent.local_backend import LocalBackend
 from needle.errors import WeightsError
 from needle.model.config import read_config

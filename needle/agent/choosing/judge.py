@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from needle.agent.judging.declines import REASONS, TURN_REASONS, Decline
-from needle.agent.judging.evidence import ARGUMENT_STATES, MEASURES, TURN_STATES, Ground
+from needle.agent.choosing.declines import REASONS, TURN_REASONS, Decline
+from needle.agent.choosing.evidence import ARGUMENT_STATES, MEASURES, TURN_STATES, Ground
 from needle.errors import WeightsError
 from needle.model.config import ModelConfig
 from needle.model.folder import JUDGE, replace_file

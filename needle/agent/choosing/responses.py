@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from needle.agent.choosing.declines import Decline, decline_text
+from needle.agent.choosing.judge import Verdict
 from needle.agent.decoding.response import Response
-from needle.agent.judging.declines import Decline, decline_text
-from needle.agent.judging.judge import Verdict
 
 _FINDINGS = {
     "no_tool": "no tool fits the request",

@@ -11,7 +11,7 @@ from needle import Needle
 from needle.agent.chat.call_syntax import TOOL_CALL_JSON
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.chat.conversation import Call
-from needle.agent.decoding.abstention import Support, support_of
+from needle.agent.choosing.support import Support, support_of
 from needle.errors import WeightsError
 from needle.model.generation import Token
 

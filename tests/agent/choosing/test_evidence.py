@@ -6,8 +6,8 @@ import pytest
 from needle.agent.chat.call_syntax import TOOL_CALL_JSON
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.chat.conversation import Call, Conversation, Message
-from needle.agent.judging.declines import Decline, decline_text
-from needle.agent.judging.evidence import Written, grounds
+from needle.agent.choosing.declines import Decline, decline_text
+from needle.agent.choosing.evidence import Written, grounds
 from needle.model.generation import Token
 
 KILN = {

@@ -12,8 +12,8 @@ import numpy as np
 
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.chat.conversation import Conversation
-from needle.agent.decoding.abstention import value_places
-from needle.agent.judging.declines import Decline, limits_of
+from needle.agent.choosing.declines import Decline, limits_of
+from needle.agent.choosing.support import value_places
 from needle.agent.planning import is_mentioned
 
 if TYPE_CHECKING:
