@@ -64,8 +64,13 @@ class KVCache:
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     """The length of the longest common prefix."""
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+    # A bisection, because slices are compared far faster than their tokens are one by one.
+    low, high = 0, min(len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        is_shared = list(first[low:middle]) == list(second[low:middle])
+        low, high = (middle, high) if is_shared else (low, middle - 1)
+    return low
 
 
 def capacity_for(length: int) -> int:

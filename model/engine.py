@@ -115,9 +115,9 @@ class Batch:
         ahead = (count for g in active if (count := len(g.uncached())) <= 2 * len(request.prompt))
         if (
             len(active) >= self._size
+            or sum(g.cache.nbytes for g in active) > _BATCH_CACHE_BYTES
             or sum(ahead) >= MAX_ROWS
             or len({request.adapter, *(g.request.adapter for g in active)} - {None}) > _MOST_ADAPTERS
-            or sum(g.cache.nbytes for g in active) > _BATCH_CACHE_BYTES
         ):
             return False
         return not any(

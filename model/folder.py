@@ -15,6 +15,7 @@ ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetens
 RECORD = "needle.json"  # records how Needle trained the weights in its folder; see docs/formats.md
 RECORD_VERSION = 2  # the newest; it adds the scores of tasks to version 1
 JUDGE = "needle.judge"  # in safetensors format, but other programs must not take it for a part of the model
+SCORER = "needle.scorer"  # in JSON
 TEXT_FILES = (
     "config.json",
     "generation_config.json",
@@ -24,7 +25,7 @@ TEXT_FILES = (
     "tokenizer_config.json",
     "special_tokens_map.json",
 )
-SMALL_FILES = (*TEXT_FILES, ADAPTER_CONFIG, RECORD, JUDGE)
+SMALL_FILES = (*TEXT_FILES, ADAPTER_CONFIG, RECORD, JUDGE, SCORER)
 ALL_FILES = (*SMALL_FILES, ADAPTER_WEIGHTS, "model*.safetensors", "model.safetensors.index.json")
 
 
@@ -36,6 +37,7 @@ class ModelFiles:
     base_name: str  # the base's Hugging Face id, or its absolute path
     revision: str | None = None  # the base's commit on the Hub
     adapter: Path | None = None
+    scorer_folder: Path | None = None  # the default model's scorer is apart from the adapter that it extends
 
     @property
     def folder(self) -> Path:
@@ -47,8 +49,12 @@ class ModelFiles:
         """The folder with the tokenizer and the chat template. An adapter may bring its own."""
         return self.folder if has_tokenizer(self.folder) else self.base
 
+    @property
+    def scorer(self) -> Path:
+        return (self.scorer_folder or self.folder) / SCORER
+
     def without_adapter(self) -> "ModelFiles":
-        return replace(self, adapter=None)
+        return replace(self, adapter=None, scorer_folder=None)
 
     def record(self) -> dict[str, Any]:
         """The checked content of needle.json, or {} for weights that Needle did not train."""
@@ -68,7 +74,8 @@ class ModelFiles:
         return _hash_files(weight_files(self.base))
 
     def _paths(self) -> list[Path]:
-        return [path for folder in (self.base, self.adapter) if folder for path in model_files(folder)]
+        folders = self.base, self.adapter, self.scorer_folder
+        return [path for folder in folders if folder for path in model_files(folder)]
 
 
 def read_settings(folder: Path, name: str) -> dict[str, Any]:

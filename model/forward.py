@@ -99,7 +99,12 @@ def _whole_block(
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _project(
-    config: ModelConfig, height: int, params: Params, changes: Sequence[Change], x: jax.Array, rotation: jax.Array
+    config: ModelConfig,
+    height: int,
+    params: Params,
+    changes: Sequence[Change],
+    x: jax.Array,
+    rotation: jax.Array,
 ) -> jax.Array:
     """[T, D] -> queries, keys and values side by side [height, N + 2K, H]"""
     heads = jnp.concatenate(changed_block(config, params, changes).project(x, rotation), axis=1)
@@ -107,7 +112,9 @@ def _project(
 
 
 @partial(jax.jit, static_argnums=0)
-def _finish(config: ModelConfig, params: Params, changes: Sequence[Change], x: jax.Array, heads: jax.Array) -> jax.Array:
+def _finish(
+    config: ModelConfig, params: Params, changes: Sequence[Change], x: jax.Array, heads: jax.Array
+) -> jax.Array:
     return changed_block(config, params, changes).finish(x, heads[: len(x), : config.num_heads])
 
 

@@ -21,6 +21,7 @@ _PACKAGED = {  # see docs/model-card.md
     name: Path(__file__).with_name(folder)
     for name, folder in {TUNED: "tuned_2", FIRST_TUNED: "tuned_1", SECOND_TUNED: "tuned_2"}.items()
 }
+_SCORERS = {TUNED: Path(__file__).with_name("default_scorer")}
 _PINNED = {GRANITE: "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"}
 # Tool retrieval uses this model. It is the only one that may be downloaded although it is not a decoder.
 _SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -34,11 +35,8 @@ def weights_name(weights: Weights) -> str:
 def resumed_weights(weights: Weights, began_with: Mapping[str, Any]) -> Weights:
     """A run that began on the default weights keeps them, although a later release has other defaults."""
     is_default = weights_name(weights) == began_with.get("name") == TUNED
-    return (
-        FIRST_TUNED
-        if is_default and began_with.get("sha256") == locate(FIRST_TUNED).fingerprint()
-        else weights
-    )
+    earlier = (FIRST_TUNED, SECOND_TUNED) if is_default else ()
+    return next((name for name in earlier if began_with.get("sha256") == locate(name).fingerprint()), weights)
 
 
 def locate(weights: Weights, *, text_only: bool = False, refresh: bool = False) -> ModelFiles:
@@ -77,7 +75,9 @@ def locate(weights: Weights, *, text_only: bool = False, refresh: bool = False) 
             raise WeightsError(f"the base that {config.path} names cannot be used: {error}") from error
         if is_adapter(base.base):
             raise WeightsError(f"the base that {config.path} names is itself an adapter")
-        files = ModelFiles(base.base, base.base_name, base.revision, adapter)
+        files = ModelFiles(
+            base.base, base.base_name, base.revision, adapter, _SCORERS.get(weights_name(weights))
+        )
     if not text_only:
         for snapshot in snapshots:
             snapshot.download_weights()

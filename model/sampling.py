@@ -113,7 +113,9 @@ def _choose_row(
     probability, watched = weights[token] / total, weights[watch] / total
     others = jnp.where(is_allowed & (jnp.arange(size) != token), weights, 0)
     rival = _argmax(others)
-    return Choices(token, probability, entropy, watched, masked, log_probabilities[token], rival, others[rival] / total)
+    return Choices(
+        token, probability, entropy, watched, masked, log_probabilities[token], rival, others[rival] / total
+    )
 
 
 def _argmax(scores: jax.Array) -> jax.Array:

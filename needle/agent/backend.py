@@ -5,9 +5,9 @@ The agent and evaluation reach a model only through this protocol. `LocalBackend
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 from needle.agent.chat.conversation import Conversation
@@ -39,6 +39,12 @@ class TurnOptions:
     return_details: bool = False  # adds "usage", and "refusal_reason" if calls were withdrawn
     return_prompt: bool = False  # adds "prompt", the text that the model read
     thinking_budget: int = 0  # the most tokens of a thought; with 0, thinking is off
+    candidates: int | None = (
+        None  # the most calls to weigh in a turn in doubt; None is the weights' own setting
+    )
+    as_written: bool = False  # leaves the weights' scorer out, for a turn that is no request to act
+    return_slate: bool = False  # adds "slate", every candidate with its measures, for fitting a scorer
+    read_only: Mapping[str, bool] = field(default_factory=dict)  # of the tools that declare it
 
     @property
     def most_tokens(self) -> int:
@@ -121,17 +127,21 @@ def run_tasks(backend: Backend, tasks: Iterable[Task[_Value]], most_at_once: int
                 return
             yield ready.popleft() if ready else None
 
-    while True:
-        for event in backend.generate(requests()):
-            if isinstance(event, FinishedTurn):
-                advance(event.request.sender, event.response)
+    try:
+        while True:
+            for event in backend.generate(requests()):
+                if isinstance(event, FinishedTurn):
+                    advance(event.request.sender, event.response)
+                while values:
+                    yield values.popleft()
             while values:
                 yield values.popleft()
-        while values:
-            yield values.popleft()
-        if not running:
-            return
-        wait(parked.values(), return_when=FIRST_COMPLETED)
+            if not running:
+                return
+            wait(parked.values(), return_when=FIRST_COMPLETED)
+    finally:
+        for task in running:  # so that a job that is stopped closes its environments
+            task.close()
 
 
 def respond_all(

@@ -24,7 +24,7 @@ from needle.agent.listings import tool_entries
 from needle.agent.mcp.config import ServerConfig, is_mcp_config, read_servers
 from needle.agent.schema.callables import name_of, takes_receiver
 from needle.agent.schema.normalise import normalised_tool
-from needle.agent.tools import build_schema, declared_schema, derive_schema
+from needle.agent.tools import build_schema, declared_read_only, declared_schema, derive_schema
 from needle.errors import ToolError
 
 if TYPE_CHECKING:
@@ -51,6 +51,12 @@ class Catalogue:
     schemas: tuple[dict[str, Any], ...] = ()
     functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
     servers: "McpServers | None" = None
+
+    @property
+    def read_only(self) -> dict[str, bool]:
+        """Whether a tool only reads, for those that declare it."""
+        declared = {name: declared_read_only(function) for name, function in self.functions.items()}
+        return {name: value for name, value in declared.items() if value is not None}
 
     def close(self) -> None:
         """Stops the MCP servers, if there are any."""

@@ -13,6 +13,8 @@ from typing import Any, Self
 from needle.agent.backend import Backend, TextPiece, TurnOptions, respond_all
 from needle.agent.catalogue import build_catalogue, catalogue_from
 from needle.agent.chat.conversation import Conversation, Message
+from needle.agent.choosing.confirmation import check_choice_settings
+from needle.agent.choosing.effects import is_read_only
 from needle.agent.decoding.json_grammar import check_writable
 from needle.agent.decoding.response import Response, without_internals
 from needle.agent.decoding.thinking import checked_budget
@@ -46,6 +48,8 @@ class Needle:
         max_steps: int = 8,
         tool_choice: str = "auto",
         approve: Approver | None = None,
+        confirm_below: float | None = None,
+        candidates: int | None = None,
         min_confidence: float = 0.0,
         constrained: bool = True,
         quantize: str | None = None,
@@ -69,7 +73,9 @@ class Needle:
         if not isinstance(seed, int | Integral):
             raise ValueError(f"seed must be a whole number, got {seed!r}")
         self._max_steps = _check_count("max_steps", max_steps, 0)
+        check_choice_settings(confirm_below, candidates)
         self._min_confidence = min_confidence
+        self._confirm_below = confirm_below if approve is None else 0
         sampling = Sampling(temperature, top_k, top_p)
         budget = checked_budget(thinking, thinking_budget)
         self._selector = Selector(max_tools, pinned_tools, tool_index_path)
@@ -82,8 +88,8 @@ class Needle:
         try:
             for tool in catalogue.schemas:
                 check_writable(tool)
-            self._names = {tool["name"] for tool in catalogue.schemas}
-            self._selector.check_pinned(self._names)
+            self._tools = {tool["name"]: tool for tool in catalogue.schemas}
+            self._selector.check_pinned(self._tools)
             self._check_choice(tool_choice)
             self._executor = Executor(
                 dict(catalogue.functions), approve, tool_timeout, max_result_chars=max_result_chars
@@ -92,12 +98,18 @@ class Needle:
             self.close()
             raise
         self._options = TurnOptions(
-            tool_choice=tool_choice, sampling=sampling, seed=int(seed), thinking_budget=budget
+            tool_choice=tool_choice,
+            sampling=sampling,
+            seed=int(seed),
+            thinking_budget=budget,
+            candidates=candidates,
+            read_only=catalogue.read_only,
         )
         self._start = Conversation(catalogue.schemas, (), system)
         self._history = self._new_history()
         self._is_running = False
         self._latest_run: Run | None = None
+        self._latest_limit = 0  # of new tokens, in that run
         self._asking_run: Run | None = None  # set while a run is calling `complete`
         display_in_notebooks()
 
@@ -113,40 +125,20 @@ class Needle:
 
         With `tokens`, the model's words also come piece by piece, as "text" events.
         """
-        events = self._drive(self._new_run(query, max_steps), max_new_tokens, wait_for, tokens)
-
-        def next_event() -> Event | None:
-            with self._exclusive():
-                return next(events, None)
-
-        return (event for event in iter(next_event, None))
+        return self._stream(self._new_run(query, max_steps), max_new_tokens, tokens)
 
     async def arun(self, query: str, max_steps: int | None = None, max_new_tokens: int = 256) -> Response:
         """`run` in a worker thread, with async tools on the caller's event loop."""
-        loop = asyncio.get_running_loop()
-        pending: list[Any] = []
-        cancelled = threading.Event()
+        return await self._arun(self._new_run(query, max_steps), max_new_tokens)
 
-        def wait(awaitable: Any) -> Any:
-            pending[:] = [asyncio.run_coroutine_threadsafe(asyncio.wait_for(awaitable, None), loop)]
-            if cancelled.is_set():  # the cancellation may have come before the line above had finished
-                pending[0].cancel()
-            return pending[0].result()
+    def confirm(self) -> Response:
+        """Execute the calls that the last run stopped to ask about, and continue that run."""
+        [done] = deque(self._stream(self._unconfirmed_run(), self._latest_limit, tokens=False), maxlen=1)
+        return done["response"]
 
-        events = self._drive(self._new_run(query, max_steps), max_new_tokens, wait, tokens=False)
-        with self._exclusive():
-            while True:
-                step = asyncio.ensure_future(asyncio.to_thread(next, events))
-                try:
-                    event = await asyncio.shield(step)
-                except asyncio.CancelledError:
-                    cancelled.set()
-                    for future in pending:
-                        future.cancel()
-                    await asyncio.wait([step])  # the thread may still be writing to the conversation
-                    raise
-                if event["event"] == "done":
-                    return event["response"]
+    async def aconfirm(self) -> Response:
+        """`confirm` as `arun` would do it."""
+        return await self._arun(self._unconfirmed_run(), self._latest_limit)
 
     def complete(
         self,
@@ -161,6 +153,7 @@ class Needle:
         if tool_choice is not None:
             self._check_choice(tool_choice)
         options = self._turn_options(max_new_tokens, return_signals=return_signals)
+        self._drop_question()  # the caller may have executed the calls, and be giving their results
         [event] = self._turn(text, options, self._asking_run, tool_choice)
         return event["response"]
 
@@ -175,7 +168,7 @@ class Needle:
 
     def extract(self, text: str, schema: Any, max_new_tokens: int = 256) -> Any:
         """An instance of `schema` filled in from `text`, or None if the model gives no valid one."""
-        options = self._turn_options(max_new_tokens, tool_choice="auto")
+        options = self._turn_options(max_new_tokens, tool_choice="auto", as_written=True)
         target, convert = extraction_target(schema)
         conversation = Conversation(
             (target,), (Message("user", _check_text("text", text)),), self._start.system
@@ -192,6 +185,7 @@ class Needle:
 
     def reset(self) -> None:
         """Forget the conversation, and keep the tools."""
+        self._drop_question()
         self._history = self._new_history()
 
     def to_row(self) -> dict[str, Any]:
@@ -209,15 +203,70 @@ class Needle:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _stream(self, run: Run, max_new_tokens: int, tokens: bool) -> Iterator[Event]:
+        events = self._drive(run, max_new_tokens, wait_for, tokens)
+
+        def next_event() -> Event | None:
+            with self._exclusive():
+                return next(events, None)
+
+        return (event for event in iter(next_event, None))
+
+    async def _arun(self, run: Run, max_new_tokens: int) -> Response:
+        loop = asyncio.get_running_loop()
+        pending: list[Any] = []
+        cancelled = threading.Event()
+
+        def wait(awaitable: Any) -> Any:
+            pending[:] = [asyncio.run_coroutine_threadsafe(asyncio.wait_for(awaitable, None), loop)]
+            if cancelled.is_set():  # the cancellation may have come before the line above had finished
+                pending[0].cancel()
+            return pending[0].result()
+
+        events = self._drive(run, max_new_tokens, wait, tokens=False)
+        with self._exclusive():
+            while True:
+                step = asyncio.ensure_future(asyncio.to_thread(next, events))
+                try:
+                    event = await asyncio.shield(step)
+                except asyncio.CancelledError:
+                    cancelled.set()
+                    for future in pending:
+                        future.cancel()
+                    await asyncio.wait([step])  # the thread may still be writing to the conversation
+                    raise
+                if event["event"] == "done":
+                    return event["response"]
+
     def _new_history(self) -> History:
         return History(self._start, self._backend, self._selector, self._executor.max_result_chars)
 
     def _new_run(self, query: str, max_steps: int | None) -> Run:
         max_steps = self._max_steps if max_steps is None else _check_count("max_steps", max_steps, 0)
-        return Run(_check_text("query", query), max_steps, self._min_confidence)
+        return Run(_check_text("query", query), max_steps, self._min_confidence, self._confirm_below)
+
+    def _unconfirmed_run(self) -> Run:
+        if not (self._latest_run and self._latest_run.needs_confirmation):
+            raise NeedleError(
+                'there is nothing to confirm: the last run did not stop with "needs_confirmation", '
+                "or the conversation has gone on since"
+            )
+        return self._latest_run
+
+    def _drop_question(self) -> Run | None:
+        """The run that was waiting for an answer, which now cannot be confirmed."""
+        run = self._latest_run
+        if not (run and run.needs_confirmation):
+            return None
+        self._latest_run = None
+        return run
 
     def _drive(self, run: Run, max_new_tokens: int, wait: Waiter, tokens: bool) -> Iterator[Event]:
-        self._latest_run = run
+        if run.needs_confirmation:
+            run.confirm()
+        elif unconfirmed := self._drop_question():
+            self._history.leave_unconfirmed(unconfirmed.response["text"])
+        self._latest_run, self._latest_limit = run, max_new_tokens
         for event in self._meet_needs(run, max_new_tokens, replace(self._executor, wait=wait), tokens):
             yield event
             if self._latest_run is not run:
@@ -232,7 +281,12 @@ class Needle:
                 run.receive_turn(event["response"])
                 continue
             for call in need.calls:
-                outcome = executor.execute(call, need.rejection)
+                tool = self._tools.get(call.get("name"))
+                read_only = tool is not None and is_read_only(tool, self._options.read_only)
+                confidence = run.response.get("confidence")
+                outcome = executor.execute(
+                    call, run.rejection(call), confidence=confidence, read_only=read_only
+                )
                 yield {"event": "step", "step": run.receive_outcome(outcome), "result": outcome.returned}
 
     def _turn_events(
@@ -282,8 +336,8 @@ class Needle:
             self._is_running = False
 
     def _check_choice(self, tool_choice: str) -> str:
-        modes = ("auto", "none", "required") if self._names else ("auto", "none")
-        if not isinstance(tool_choice, str) or not (tool_choice in modes or tool_choice in self._names):
+        modes = ("auto", "none", "required") if self._tools else ("auto", "none")
+        if not isinstance(tool_choice, str) or not (tool_choice in modes or tool_choice in self._tools):
             raise ToolError(
                 f"tool_choice {tool_choice!r} must be 'auto', 'none' or, given tools, "
                 "'required' or a tool's name"

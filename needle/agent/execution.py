@@ -71,14 +71,18 @@ class Executor:
         check_timeout(self.timeout)
         check_result_cap(self.max_result_chars)
 
-    def execute(self, call: dict[str, Any], rejection: str | None = None) -> Outcome:
-        """Run one call, unless `rejection` says why it must not run."""
+    def execute(self, call: dict[str, Any], rejection: str | None = None, **for_approval: Any) -> Outcome:
+        """Run one call, unless `rejection` says why it must not run. `approve` also sees `for_approval`."""
         started = time.perf_counter()
-        status, value = self._execute(call.get("name", ""), call.get("arguments") or {}, rejection)
+        status, value = self._execute(
+            call.get("name", ""), call.get("arguments") or {}, rejection, for_approval
+        )
         returned, result = value if status == "ok" else ({"error": value}, {"error": jsonable(value)})
         return Outcome(status, result, time.perf_counter() - started, returned, self.max_result_chars)
 
-    def _execute(self, name: str, arguments: dict[str, Any], rejection: str | None) -> tuple[Status, Any]:
+    def _execute(
+        self, name: str, arguments: dict[str, Any], rejection: str | None, for_approval: dict[str, Any]
+    ) -> tuple[Status, Any]:
         if name not in self.functions:
             return "error", f"unknown tool: {name}"
         if rejection is not None:
@@ -88,7 +92,7 @@ class Executor:
             return "error", STILL_RUNNING
         if self.approve is not None:
             # A fault in the user's hook must stop the run, and not be mistaken for the tool's.
-            verdict = self.approve({"name": name, "arguments": copy.deepcopy(arguments)})
+            verdict = self.approve({"name": name, "arguments": copy.deepcopy(arguments), **for_approval})
             verdict = self.wait(verdict) if inspect.isawaitable(verdict) else verdict
             if isinstance(verdict, str) or not verdict:
                 return "refused", f"refused: {verdict or 'the call was not approved'}"

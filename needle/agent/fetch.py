@@ -5,12 +5,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.choosing.judge import Judge, read_judge
+from needle.agent.choosing.scorer import Scorer, read_scorer
 from needle.agent.choosing.support import Support
 from needle.agent.decoding.confidence import Calibration
 from needle.agent.decoding.grammar import Grammars
@@ -44,8 +46,16 @@ class LoadedModel:
     calibration: Calibration
     least_support: Support | None  # calls with less support than this are withdrawn
     judge: Judge | None = None
+    scorer: Scorer | None = None
     adapter: "UnmergedAdapter | None" = None
     base: "LoadedModel | None" = None  # whose weights these are; the reference keeps it loaded for others
+
+    @cached_property
+    def aside(self) -> "UnmergedAdapter":
+        """The base, for short prompts of our own, which must not push conversations out of its store."""
+        from needle.model.unmerged import UnmergedAdapter
+
+        return UnmergedAdapter({}, self.engine.config)
 
 
 @contextmanager
@@ -80,6 +90,7 @@ def load_model(files: ModelFiles, quantize: str | None = None, dtype: str = "bfl
         record.get("calibration", {}),
         least and Support(**least),
         read_judge(files.folder, config),
+        read_scorer(files.scorer),
         UnmergedAdapter(load_adapter(files, config), config) if files.adapter else None,
         base,
     )
@@ -100,7 +111,10 @@ def _shared_base(files: ModelFiles, quantize: str | None, dtype: str) -> LoadedM
         if (base := _bases.get(key)) is None:
             config, params = load_params(files, dtype=dtype, quantize=quantize)
             chat_format = ChatFormat(files.text, files.base)
-            engine, grammars = Engine(config, params, chat_format.stop_ids), Grammars(chat_format, config.vocab_size)
+            engine, grammars = (
+                Engine(config, params, chat_format.stop_ids),
+                Grammars(chat_format, config.vocab_size),
+            )
             base = _bases[key] = LoadedModel(engine, chat_format, grammars, {}, None)
         return base
 

@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from needle.agent.backend import Backend, TurnOptions, TurnRequest, named_tools, with_shown_tools
 from needle.agent.chat.conversation import Call, Conversation, Message
+from needle.agent.choosing.confirmation import WrittenTurn, before_its_condition
+from needle.agent.choosing.situation import Situation
 from needle.agent.decoding.response import Response, calls_of, without_internals
 from needle.agent.planning import Plan, PlannedCall
 from needle.agent.results import MAX_RESULT_CHARS, result_text, within_tokens
@@ -57,7 +59,9 @@ class History:
     def record(self, request: TurnRequest, response: Response, run: Run | None = None) -> Response:
         """Add the turn to the conversation, and return the response as the user sees it."""
         if run and response["function_calls"]:
-            response = _with_calls_held_back(response, run.plan, request.conversation)
+            situation = Situation(request.conversation, request.options.read_only)
+            run.written = WrittenTurn(situation, response.get("confirm_below", 0))
+            response = _with_calls_held_back(response, run.plan, situation)
         elif run:
             run.plan.held.clear()
         calls = tuple(Call(**call) for call in json.loads(json.dumps(calls_of(response))))
@@ -69,6 +73,13 @@ class History:
             self.conversation = self.asked
         self._awaited = len(calls)
         return without_internals(with_shown_tools(response, request.conversation))
+
+    def leave_unconfirmed(self, question: str) -> None:
+        """The user did not confirm, so the model reads the question in place of calls that never ran."""
+        self.conversation = self.conversation.before(-1).extended(
+            Message("assistant", question, context_only=True)
+        )
+        self._awaited = 0
 
     def _messages_in(self, text: str) -> list[Message]:
         """JSON after a call is its results. Any other text is the user's words."""
@@ -117,10 +128,12 @@ def _mark_shortened(run: Run, before: Sequence[Message], after: Sequence[Message
             step["shortened"] = True
 
 
-def _with_calls_held_back(response: Response, plan: Plan, conversation: Conversation) -> Response:
+def _with_calls_held_back(response: Response, plan: Plan, situation: Situation) -> Response:
     pairs = zip(response["function_calls"], response["call_confidences"], strict=True)
     written = [PlannedCall(Call(**call), confidence) for call, confidence in pairs]
-    ready = plan.release(written, conversation.messages)
+    # A conditional action is not held but dropped, so that the model is free not to write it again.
+    written = written[: before_its_condition([planned.call for planned in written], situation)]
+    ready = plan.release(written, situation.conversation.messages)
     held = {"held_calls": [planned.call.to_dict() for planned in plan.held]} if plan.held else {}
     known = [planned.confidence for planned in ready if planned.confidence is not None]
     return response | {

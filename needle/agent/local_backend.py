@@ -1,28 +1,22 @@
 """The backend on our own engine. It renders a prompt, decodes under a grammar and reads the response."""
 
 import hashlib
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from needle.agent.backend import FinishedTurn, TextPiece, TurnRequest
 from needle.agent.chat.conversation import Conversation
-from needle.agent.choosing.evidence import Written, grounds
-from needle.agent.choosing.judge import Judge, Verdict
-from needle.agent.choosing.responses import explanation, judged, withdrawal
-from needle.agent.choosing.support import support_of
+from needle.agent.choosing.choice import Choice
+from needle.agent.choosing.gathering import Decoding, Writer
+from needle.agent.choosing.withdrawing import checked_turn
 from needle.agent.decoding.answer_format import answer_rules
-from needle.agent.decoding.confidence import calibrated
 from needle.agent.decoding.details import requested_details
 from needle.agent.decoding.drafts import CallDrafter
 from needle.agent.decoding.grammar import TurnConstraint
 from needle.agent.decoding.repetition import RepetitionCheck
 from needle.agent.decoding.response import Response, failure, read_response
-from needle.agent.decoding.stop_strings import before_stop
 from needle.agent.decoding.text_stream import TextStream
 from needle.agent.decoding.thinking import CannotThink, ThinkingBudget, check_thinks
 from needle.agent.fetch import LoadedModel, shared_model, weights_identity
@@ -36,7 +30,7 @@ if TYPE_CHECKING:
     from needle.model.generation import Generation
 
 MAX_CONTEXT = 8192
-_MOST_WAITING = 32  # turns that cannot join the batch yet, and that a later one may pass
+_MOST_WAITING = 32  # requests that cannot join the batch yet, and that a later turn may pass
 
 
 class _UnknownToken(ValueError):
@@ -53,18 +47,32 @@ _ERROR_CODES: dict[type[Exception], str] = {
 
 
 @dataclass(eq=False)
-class _Attempt:
-    """One decoding of a turn. If its calls are withdrawn, a second attempt writes the turn in words."""
+class _Turn:
+    """A turn while it is decoded. Its `steps` ask for one round of requests at a time."""
 
-    turn: TurnRequest
-    tools: Sequence[dict[str, Any]]  # those that it may call
+    request: TurnRequest
     stream: TextStream
-    request: Request
-    withdrawal: Response = field(default_factory=dict)  # keys to add to the second attempt's response
+    steps: Decoding[tuple[Response, "Generation"]]
+    choice: Choice | None
+    round: list["Generation | None"] = field(default_factory=list)  # None for each that has not finished
+    is_first_round: bool = True
 
     @property
     def is_cancelled(self) -> bool:
-        return self.turn.cancelled is not None and self.turn.cancelled.is_set()
+        return self.request.cancelled is not None and self.request.cancelled.is_set()
+
+    def pieces(self, generation: "Generation") -> Iterator[TextPiece]:
+        """With a choice, only the words that the model wrote first can be streamed before it is made."""
+        if self.choice is None:
+            yield from self.stream.new_pieces(generation.ids, lambda words: words)
+        elif self.is_first_round:
+            yield from self.stream.new_pieces(generation.ids, partial(self.choice.settled_words, generation))
+
+
+class _Job(NamedTuple):
+    turn: _Turn
+    place: int  # in its round
+    request: Request
 
 
 class LocalBackend:
@@ -108,28 +116,36 @@ class LocalBackend:
     def generate(self, requests: Iterable[TurnRequest | None]) -> Iterator[TextPiece | FinishedTurn]:
         batch = self.model.engine.batch()
         unread = iter(requests)
-        waiting: deque[_Attempt] = deque()
-        running: dict[Generation, _Attempt] = {}
+        waiting: list[_Job] = []
+        running: dict[Generation, _Job] = {}
         while True:
             yield from _drop_cancelled(batch, waiting, running)
-            if attempt := next((each for each in waiting if batch.has_room(each.request)), None):
-                waiting.remove(attempt)
-                running[batch.add(attempt.request)] = attempt
-            elif len(waiting) < _MOST_WAITING and (turn := next(unread, None)):
-                try:
-                    waiting.append(self._first_attempt(turn))
-                except tuple(_ERROR_CODES) as error:
-                    code = next(code for kind, code in _ERROR_CODES.items() if isinstance(error, kind))
-                    yield FinishedTurn(turn, failure(code, str(error)))
+            if job := next((job for job in waiting if batch.has_room(job.request)), None):
+                waiting[:] = [each for each in waiting if each is not job]
+                running[batch.add(job.request)] = job
+            elif len(waiting) < _MOST_WAITING and (request := next(unread, None)):
+                yield from self._begin(request, waiting)
             elif running:
                 for generation in batch.step():
-                    yield from running[generation].stream.new_pieces(generation.ids)
+                    turn, place, _ = running[generation]
+                    yield from turn.pieces(generation)
                     if generation.finished:
-                        yield from self._finish(running.pop(generation), generation, waiting)
+                        del running[generation]
+                        turn.round[place] = generation
+                        if all(turn.round):
+                            turn.is_first_round = False
+                            yield from _advance(turn, turn.round, waiting)
             else:
                 return
 
-    def _first_attempt(self, turn: TurnRequest) -> _Attempt:
+    def _begin(self, request: TurnRequest, waiting: list[_Job]) -> Iterator[TextPiece | FinishedTurn]:
+        try:
+            yield from _advance(self._new_turn(request), None, waiting)
+        except tuple(_ERROR_CODES) as error:
+            code = next(code for kind, code in _ERROR_CODES.items() if isinstance(error, kind))
+            yield FinishedTurn(request, failure(code, str(error)))
+
+    def _new_turn(self, turn: TurnRequest) -> _Turn:
         options = turn.options
         vocab_size = self.model.engine.config.vocab_size
         for token, _ in options.penalties.bias if options.penalties else ():
@@ -142,7 +158,32 @@ class LocalBackend:
         )
         tools = _callable_tools(turn)
         stream = TextStream(turn, self.model.format, can_call=bool(tools))
-        return _Attempt(turn, tools, stream, self._request(turn, prompt, tools, stream))
+        writer = Writer(
+            self.model,
+            tools,
+            lambda tools, first_tokens: self._request(turn, prompt, tools, stream, first_tokens),
+            partial(self._read, turn),
+            may_answer=options.tool_choice == "auto",
+        )
+        # Only the model can write an answer of a given form, and training needs what it wrote.
+        scorer = (
+            self.model.scorer
+            if tools and not (options.as_written or options.answer_schema or options.return_generation)
+            else None
+        )
+        choice = Choice(scorer, writer, turn) if scorer else None
+        return _Turn(turn, stream, self._steps(turn, writer, stream, choice), choice)
+
+    def _steps(
+        self, turn: TurnRequest, writer: Writer, stream: TextStream, choice: Choice | None
+    ) -> Decoding[tuple[Response, "Generation"]]:
+        [generation] = yield [writer.request(writer.tools, ())]
+        response = writer.read(generation, writer.tools)
+        if choice and response["success"]:
+            response, generation = yield from choice.respond(generation, response, stream.has_sent_words)
+        else:
+            response, generation = yield from checked_turn(writer, turn, generation, response)
+        return response | requested_details(generation, response, turn.options, self.model.format), generation
 
     def _request(
         self,
@@ -162,7 +203,7 @@ class LocalBackend:
             )
             constraint = ThinkingBudget(constraint, chat_format, self.model.engine.config.vocab_size, budget)
         repeats = RepetitionCheck(chat_format.tokenizer, prompt, max_new_tokens)
-        judge = self._judge(turn) if tools else None
+        judge = self.model.judge if tools and (options.tool_choice == "auto" or self.model.scorer) else None
         request = Request(
             prompt,
             max_new_tokens,
@@ -197,63 +238,26 @@ class LocalBackend:
             answer=answer_rules(options.answer_schema) if options.answer_schema else None,
         )
 
-    def _finish(
-        self, attempt: _Attempt, generation: "Generation", waiting: deque[_Attempt]
-    ) -> Iterator[TextPiece | FinishedTurn]:
-        turn, constraint, chat_format = attempt.turn, attempt.request.constraint, self.model.format
-        options = turn.options
-        if error := getattr(constraint, "error", None):
-            response = failure("bad_tools", f"the grammar failed while decoding: {error}")
-        else:
-            response = read_response(
-                generation, attempt.tools, chat_format, options.stop, options.answer_schema
-            )
-        withdrawn = self._unsupported(turn, response, generation)
-        if not withdrawn and (verdict := self._verdict(turn, response, generation)):
-            if verdict.decline and options.answer_schema:  # only the model can write an answer that fits
-                withdrawn = withdrawal(response, verdict.decline, verdict.acceptance)
-            else:
-                response = self._judged(turn, response, verdict, generation)
-        if withdrawn:
-            # The words before the call may have been streamed already, so the second attempt keeps them.
-            first_tokens = chat_format.tokens_before_call(generation.ids)
-            request = self._request(turn, attempt.request.prompt, (), attempt.stream, first_tokens)
-            waiting.append(replace(attempt, tools=(), request=request, withdrawal=withdrawn))
-            return
-        yield from attempt.stream.last_pieces(generation.ids, response)
-        response = calibrated(response | attempt.withdrawal, self.model.calibration)
-        yield FinishedTurn(turn, response | requested_details(generation, response, options, chat_format))
+    def _read(self, turn: TurnRequest, generation: "Generation", tools: Sequence[dict[str, Any]]) -> Response:
+        if error := getattr(generation.request.constraint, "error", None):
+            return failure("bad_tools", f"the grammar failed while decoding: {error}")
+        return read_response(
+            generation, tools, self.model.format, turn.options.stop, turn.options.answer_schema
+        )
 
-    def _judge(self, turn: TurnRequest) -> Judge | None:
-        return self.model.judge if turn.options.tool_choice == "auto" else None
 
-    def _verdict(self, turn: TurnRequest, response: Response, generation: "Generation") -> Verdict | None:
-        if not ((judge := self._judge(turn)) and (calls := response["function_calls"])):
-            return None
-        written = Written(turn.conversation, calls, generation.output, np.array(generation.states))
-        return judge.verdict(grounds(written, self.model.format))
-
-    def _judged(
-        self, turn: TurnRequest, response: Response, verdict: Verdict, generation: "Generation"
-    ) -> Response:
-        words = self.model.format.read(generation.ids).leading_words if verdict.decline else ""
-        response = judged(response, verdict, turn.conversation.tools, words)
-        if verdict.decline is None:
-            return response
-        if (kept := before_stop(response["text"], turn.options.stop)) is not None:
-            response["text"] = kept
-        return response | ({"refusal_reason": explanation(verdict)} if turn.options.return_details else {})
-
-    def _unsupported(self, turn: TurnRequest, response: Response, generation: "Generation") -> Response:
-        """If the calls are too unlikely, the keys to add to the answer in words that replaces them."""
-        least, calls = self.model.least_support, response["function_calls"]
-        if not (least and calls and turn.options.tool_choice == "auto"):
-            return {}
-        support = support_of(generation.output, calls, turn.conversation.tools, self.model.format)
-        if support.reaches(least):
-            return {}
-        reason = {"refusal_reason": support.shortfall(least)} if turn.options.return_details else {}
-        return {"withdrawn_calls": calls, "confidence": 1 - min(support), **reason}
+def _advance(turn: _Turn, finished: Any, waiting: list[_Job]) -> Iterator[TextPiece | FinishedTurn]:
+    """Give the turn its finished round, and queue its next one."""
+    try:
+        while not (requests := turn.steps.send(finished)):
+            finished = []
+    except StopIteration as end:
+        response, generation = end.value
+        yield from turn.stream.last_pieces(generation.ids, response)
+        yield FinishedTurn(turn.request, response)
+        return
+    turn.round = [None] * len(requests)
+    waiting += [_Job(turn, place, request) for place, request in enumerate(requests)]
 
 
 def _callable_tools(turn: TurnRequest) -> list[dict[str, Any]]:
@@ -266,17 +270,15 @@ def _callable_tools(turn: TurnRequest) -> list[dict[str, Any]]:
 
 
 def _drop_cancelled(
-    batch: "Batch", waiting: deque[_Attempt], running: dict["Generation", _Attempt]
+    batch: "Batch", waiting: list[_Job], running: dict["Generation", _Job]
 ) -> Iterator[FinishedTurn]:
-    dropped = []
-    for generation in [generation for generation, attempt in running.items() if attempt.is_cancelled]:
+    dropped = dict.fromkeys(job.turn for job in (*running.values(), *waiting) if job.turn.is_cancelled)
+    for generation in [generation for generation, job in running.items() if job.turn in dropped]:
         batch.remove(generation)
-        dropped.append(running.pop(generation))
-    for attempt in [attempt for attempt in waiting if attempt.is_cancelled]:
-        waiting.remove(attempt)
-        dropped.append(attempt)
-    for attempt in dropped:
-        yield FinishedTurn(attempt.turn, failure("cancelled", "the request was cancelled"))
+        del running[generation]
+    waiting[:] = [job for job in waiting if job.turn not in dropped]
+    for turn in dropped:
+        yield FinishedTurn(turn.request, failure("cancelled", "the request was cancelled"))
 
 
 def _turn_seed(seed: int, prompt: Sequence[int]) -> int:

@@ -22,15 +22,33 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 @overload
-def tool(function: _Function, *, name: str | None = None, description: str | None = None) -> _Function: ...
+def tool(
+    function: _Function,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    read_only: bool | None = None,
+) -> _Function: ...
 @overload
-def tool(*, name: str | None = None, description: str | None = None) -> Callable[[_Function], _Function]: ...
-def tool(function: Any = None, *, name: str | None = None, description: str | None = None) -> Any:
+def tool(
+    *, name: str | None = None, description: str | None = None, read_only: bool | None = None
+) -> Callable[[_Function], _Function]: ...
+def tool(
+    function: Any = None,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    read_only: bool | None = None,
+) -> Any:
     """Declare a tool. Its schema is checked now and stored at `_needle_tool`. The function stays callable."""
+    if not isinstance(read_only, bool | None):
+        raise ToolError(f"read_only must be True, False or None, got {read_only!r:.60}")
     if function is None:
-        return functools.partial(tool, name=name, description=description)
+        return functools.partial(tool, name=name, description=description, read_only=read_only)
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(tool(function.__func__, name=name, description=description))
+        return type(function)(
+            tool(function.__func__, name=name, description=description, read_only=read_only)
+        )
     function = as_function(function)
     schema = derive_schema(function, name, description)
     if not inspect.isclass(function):
@@ -39,6 +57,8 @@ def tool(function: Any = None, *, name: str | None = None, description: str | No
         if fields or name or description or not inspect.isfunction(function):
             function = _wrapped(function, fields)
     function._needle_tool = schema
+    if read_only is not None:
+        function._needle_read_only = read_only
     return function
 
 
@@ -60,6 +80,12 @@ def declared_schema(function: Any) -> dict[str, Any] | None:
     if isinstance(function, functools.partial):
         return None
     return getattr(function, "__dict__", {}).get("_needle_tool")
+
+
+def declared_read_only(function: Any) -> bool | None:
+    """What `tool` or an MCP server said of it, or of the function that it wraps."""
+    declared = (getattr(layer, "__dict__", {}).get("_needle_read_only") for layer in layers(function))
+    return next((value for value in declared if value is not None), None)
 
 
 def derive_schema(function: Any, name: str | None = None, description: str | None = None) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from typing import Any
 
 from needle.agent.backend import Backend, TurnOptions, TurnRequest
 from needle.agent.chat.conversation import Conversation
+from needle.agent.choosing.answers import falsehood
+from needle.agent.choosing.situation import Situation
 from needle.agent.decoding.response import Response
 from needle.agent.execution import check_timeout
 from needle.agent.history import History
@@ -48,6 +50,12 @@ class Episode:
         self.steps: list[dict[str, Any]] = []  # the calls, as in the response of `Needle.run`
         self.stop_reasons: list[str] = []  # one for each user turn that was played
         self.timeline: list[dict[str, Any]] = []  # unlike the conversation, it keeps the turns that failed
+        self.questions: list[dict[str, Any]] = []  # for each: "text", "calls" and whether it was "confirmed"
+        self.wrong_writes: list[str] | None = (
+            None  # the changes that nobody asked for, if the environment says
+        )
+        self.false_answer: str | None = None  # how an answer contradicts the results, if one does
+        self._confirm_below: float | None = 0
         self._instance: Instance | None = None
 
     def play(
@@ -60,17 +68,20 @@ class Episode:
         *,
         overlap: bool = False,
         max_result_chars: int | None = None,
+        confirm_below: float | None = 0,
     ) -> Generator[Any, Any, "Episode"]:
         """Yields each `TurnRequest`, takes its response, and returns this episode.
 
         With `overlap`, it also yields a `Future` while the environment is slow, so that `run_tasks` can go on
         with other episodes. A caller that wraps the generator must then pass those on.
+        `confirm_below` is as in `Needle`, except that by default nothing is asked.
         """
         if self._instance:
             raise ValueError("an episode is played once; make a new one to play its task again")
         timeout = check_timeout(tool_timeout) or TIMEOUT
         chars = max_result_chars or self.environment.setting("max_result_chars", MAX_RESULT_CHARS)
         self._instance = instance = Instance(self.environment.factory, self.environment.name, timeout, chars)
+        self._confirm_below = confirm_below
         options = replace(options, seed=self._seed(options.seed))
         playing = self._play(
             instance, History(self.conversation, backend, selector, chars), options, max_steps
@@ -147,16 +158,38 @@ class Episode:
         for text in (query, *self.task.follow_ups):
             history.conversation = replace(history.conversation, tools=(yield from instance.tools()))
             self.timeline.append({"event": "user", "text": text})
-            run = Run(text, max_steps)
+            run, options = (
+                Run(text, max_steps, 0, self._confirm_below),
+                replace(options, read_only=instance.read_only),
+            )
             yield from self._run(run, instance, history, options)
+            while run.needs_confirmation and (yield from self._is_confirmed(run, instance, history)):
+                run.confirm()
+                yield from self._run(run, instance, history, options)
             stop_reason = run.response["stop_reason"]
             self.stop_reasons.append(stop_reason)
             self.answer = run.response["text"] if stop_reason == "answered" else ""
+            if self.answer and not self.false_answer:
+                self.false_answer = falsehood(self.answer, Situation(history.asked, options.read_only))
             if not (yield from instance.end_user_turn(stop_reason)):
                 break
         self.reward, self.success, self.explanation = yield from instance.reward(
             self.answer, self.conversation
         )
+        self.wrong_writes, false_answer = yield from instance.findings()
+        self.false_answer = self.false_answer or false_answer
+
+    def _is_confirmed(self, run: Run, instance: Instance, history: History) -> Generator[Any, Any, bool]:
+        text, calls = run.response["text"], run.response["function_calls"]
+        confirmed = yield from instance.confirms(calls, self.conversation)
+        self.questions.append({"text": text, "calls": calls, "confirmed": confirmed})
+        if confirmed:
+            self.timeline[-1].pop("unexecuted_calls")
+            self.timeline.append({"event": "user", "text": "(confirms)"})
+        else:
+            history.leave_unconfirmed(text)
+            self.conversation = history.conversation
+        return confirmed
 
     def _run(self, run: Run, instance: Instance, history: History, options: TurnOptions) -> _Playing:
         while need := run.need:
@@ -173,7 +206,7 @@ class Episode:
                 self._note_turn(response, is_last=run.need is None)
                 continue
             for call in need.calls:
-                outcome = yield from instance.execute(call, need.rejection)
+                outcome = yield from instance.execute(call, run.rejection(call))
                 step = run.receive_outcome(outcome)
                 self.steps.append(step)
                 self.timeline.append({"event": "call", **step, "result": outcome.text})

@@ -83,6 +83,31 @@ class Instance:
             error = timeout_message(self._worker.timeout)
             return Outcome("error", {"error": error}, time.perf_counter() - started)
 
+    @property
+    def read_only(self) -> dict[str, bool]:
+        return self._catalogue.read_only
+
+    def confirms(self, calls: list[dict[str, Any]], conversation: Conversation) -> Waiting[bool]:
+        """The user's answer to a question. If the environment does not play the user, nobody answers."""
+        if not (answer := getattr(self._object, "_confirms", None)):
+            return False
+        asking = partial(answer, copy.deepcopy(calls), conversation.to_row()["messages"])
+        return bool((yield from self._call("_confirms", asking)))
+
+    def findings(self) -> Waiting[tuple[list[str] | None, str | None]]:
+        """The wrong writes and the false answer that `get_reward` has noted, if it notes them."""
+
+        def read() -> tuple[list[str] | None, str | None]:
+            writes, answer = (
+                getattr(self._object, name, None) for name in ("_wrong_writes", "_false_answer")
+            )
+            if not isinstance(writes, list | tuple | set | None):
+                raise Fault(f"_wrong_writes must be a list, but is {_shown(writes)}")
+            listed = None if writes is None else [excerpt(jsonable(str(each))) for each in writes]
+            return listed, excerpt(jsonable(str(answer))) if answer else None
+
+        return (yield from self._call("_wrong_writes", read))
+
     def end_user_turn(self, stop_reason: str) -> Waiting[bool]:
         """Whether the episode is to go on to the next user turn, if there is one."""
         if notify := getattr(self._object, "_user_turn_ended", None):

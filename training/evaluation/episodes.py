@@ -78,7 +78,7 @@ def _play(run: Run, history: History, executor: Executor, options: TurnOptions) 
             run.receive_turn(history.record(request, (yield request), run))
         else:
             for call in need.calls:
-                run.receive_outcome(executor.execute(call, need.rejection))
+                run.receive_outcome(executor.execute(call, run.rejection(call)))
     return run.response
 
 

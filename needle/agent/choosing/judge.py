@@ -42,9 +42,12 @@ class Judge:
     heads: Mapping[str, Head]  # by reason
     least_acceptance: float = 0.5
 
+    def score(self, reason: str, features: np.ndarray) -> float:
+        head = self.heads[reason]
+        return float(head.weights @ head.inputs(features))
+
     def verdict(self, grounds: Sequence[Ground]) -> Verdict:
-        heads = [self.heads[ground.decline.reason] for ground in grounds]
-        scores = [head.weights @ head.inputs(g.features) for head, g in zip(heads, grounds, strict=True)]
+        scores = [self.score(ground.decline.reason, ground.features) for ground in grounds]
         acceptance = float(np.exp(-np.logaddexp.reduce([0.0, *scores])))
         if acceptance >= self.least_acceptance:
             return Verdict(None, acceptance)

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from needle.agent.backend import TurnRequest
 from needle.agent.choosing.declines import Decline, decline_text
 from needle.agent.choosing.judge import Verdict
 from needle.agent.decoding.response import Response
+from needle.agent.decoding.stop_strings import before_stop
 
 _FINDINGS = {
     "no_tool": "no tool fits the request",
@@ -27,6 +29,14 @@ def judged(response: Response, verdict: Verdict, tools: Sequence[dict[str, Any]]
     kept = {key: value for key, value in response.items() if key != "call_confidences"}
     changed = {"type": "respond", "function_calls": [], "text": text}
     return kept | changed | withdrawal(response, verdict.decline, verdict.acceptance)
+
+
+def declined(response: Response, verdict: Verdict, turn: TurnRequest, words: str) -> Response:
+    """`judged` for a verdict that declines, under the options of the turn."""
+    response = judged(response, verdict, turn.conversation.tools, words)
+    if (kept := before_stop(response["text"], turn.options.stop)) is not None:
+        response["text"] = kept
+    return response | ({"refusal_reason": explanation(verdict)} if turn.options.return_details else {})
 
 
 def withdrawal(response: Response, decline: Decline, acceptance: float) -> Response:

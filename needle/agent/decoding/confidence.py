@@ -21,6 +21,10 @@ def calibrated(response: Response, calibration: Calibration) -> Response:
         return response
     slope, intercept = calibration[response["type"]]
     confidence = (1 + math.tanh((slope * log_odds(response["confidence"]) + intercept) / 2)) / 2
+    return with_confidence(response, confidence)
+
+
+def with_confidence(response: Response, confidence: float) -> Response:
     # Each call keeps its share of the log-probability, so their product is still the turn's confidence.
     surprisals = [-math.log(_inside(each)) for each in response.get("call_confidences", ())]
     shares = [confidence ** (surprisal / sum(surprisals)) for surprisal in surprisals]

@@ -126,7 +126,8 @@ def calls_of(response: Response) -> list[dict[str, Any]]:
 
 
 def without_internals(response: Response) -> Response:
-    return {key: value for key, value in response.items() if key not in ("call_confidences", "generation")}
+    internal = "call_confidences", "confirm_below", "generation"
+    return {key: value for key, value in response.items() if key not in internal}
 
 
 def _confidences(generation: "Generation", reader: CallReader, tokenizer: Tokenizer) -> list[float]:

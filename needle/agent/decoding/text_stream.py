@@ -1,6 +1,6 @@
 """Follows a turn while it is written, and gives the pieces of text that nothing later can change."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from needle.agent.backend import TextPiece, TurnRequest
 from needle.agent.chat.call_reader import CallReader
@@ -18,17 +18,22 @@ class TextStream:
         self._is_only_json = bool(turn.options.answer_schema) and not can_call
         self._sent = {False: 0, True: 0}  # characters, by whether they are reasoning
 
+    @property
+    def has_sent_words(self) -> bool:
+        return self._sent[False] > 0
+
     def has_stop_string(self, output: Sequence[int]) -> bool:
         stop = self._options.stop
         return bool(stop) and before_stop(self._read(output)[1], stop) is not None
 
-    def new_pieces(self, output: Sequence[int]) -> Iterator[TextPiece]:
+    def new_pieces(self, output: Sequence[int], settled: Callable[[str], str]) -> Iterator[TextPiece]:
+        """`settled` gives as much of the words as will not be replaced by others."""
         if not self._options.stream_text:
             return
         reader, words = self._read(output)
         if self._options.stream_reasoning and self._format.thinks:
             yield from self._unsent(reader.turn().reasoning, is_reasoning=True)
-        yield from self._unsent(safe_to_stream(words, self._options.stop))
+        yield from self._unsent(settled(safe_to_stream(words, self._options.stop)))
 
     def last_pieces(self, output: Sequence[int], response: Response) -> Iterator[TextPiece]:
         if not self._options.stream_text:

@@ -45,6 +45,11 @@ class McpServers:
     def tools(self, taken: Collection[str]) -> Iterator[tuple[dict[str, Any], Callable[..., Any]]]:
         """Each tool's schema and function. A name that is not unique gets its server's name in front."""
         offered = [(each, schema) for each in self._connections for schema in _usable_tools(each)]
+        hints = {
+            (each, tool["name"]): _read_only_hint(tool)
+            for each in self._connections
+            for tool in each.tools.result()
+        }
         uses = Counter([*taken, *(schema["name"] for _, schema in offered)])
         for connection, schema in offered:
             name = schema["name"]
@@ -53,7 +58,9 @@ class McpServers:
                 while uses[name]:
                     name = f"{prefix}_{name}"
                 uses[name] = 1
-            yield schema | {"name": name}, self._function(connection, schema["name"])
+            function = self._function(connection, schema["name"])
+            vars(function)["_needle_read_only"] = hints.get((connection, schema["name"]))
+            yield schema | {"name": name}, function
 
     def _function(self, connection: Connection, name: str) -> Callable[..., Any]:
         async def call(**arguments: Any) -> Any:
@@ -92,6 +99,12 @@ class _LoopThread(threading.Thread):
                 group.start_soon(connection.hold)
             await self._closing.wait()
             group.cancel_scope.cancel()
+
+
+def _read_only_hint(declared: dict[str, Any]) -> bool | None:
+    annotations = declared.get("annotations")
+    hint = annotations.get("readOnlyHint") if isinstance(annotations, dict) else None
+    return hint if isinstance(hint, bool) else None
 
 
 def _usable_tools(connection: Connection) -> list[dict[str, Any]]:

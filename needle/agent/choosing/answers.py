@@ -1,0 +1,219 @@
+"""Checks an answer in words against the calls and the results before it.
+
+The checks read numbers, names and a few English phrases. They find much of what a small model makes up, but
+they do not understand a sentence, so an answer that passes them may still be false.
+"""
+
+import calendar
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+
+from needle.agent.choosing.requests import cues_of
+from needle.agent.choosing.results import record_text
+from needle.agent.choosing.situation import Situation
+from needle.agent.choosing.words import numbers, terms
+
+_SENTENCE_END = re.compile(
+    r"(?<=[^\d\s][.!?])(?<!\b[DM]r\.)(?<!\bM[r]s\.)(?<!\bNo\.)\s+|(?<=\d[.!?]) +(?=[A-Z])|\n+"
+)
+_NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
+_LIST_MARK = re.compile(r"^\s*\d+[.)] ", re.M)
+_CODE = re.compile(r"[\w-]*\d[\w-]*")
+_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{2,}")
+_IS_ENGLISH = re.compile(r"\b(?:the|is|are|has|have|was|I|to|with)\b")
+_USUAL_NAMES = terms(" ".join([*calendar.month_name, *calendar.day_name, "Celsius Fahrenheit Kelvin"]))
+_DONE = (
+    r"(?:now |just |also |already |successfully )*(\w+ed|set|sent|put|made|taken|took|gave|given|paid|sold)\b"
+    r"(?! (?:no|nothing|none|nobody|neither)\b)"
+)
+_OWN_DEED = re.compile(rf"\b(?:I|we)(?: have|'ve)? {_DONE}", re.I)
+_PASSIVE_DEED = re.compile(
+    rf"\b(?:has been|have been|is now|are now|was successfully|^successfully) {_DONE}", re.I
+)
+_NEW_STATE = re.compile(r"\b(?:is|are) now\b|^(?:all )?done\b", re.I)
+_PROMISE = re.compile(
+    r"\b(?:I(?: will|'ll| am going to)|let me(?! know)) (?!not\b|need\b|be\b|leave\b|keep\b)", re.I
+)
+_DENIAL = re.compile(r"\b(?:I|we)(?: am|'m| was)? (?:could not|couldn't|unable|cannot|can't)\b", re.I)
+_NOT_CHANGES = terms(
+    "checked looked searched listed retrieved fetched calculated computed converted counted reviewed needed "
+    "tried noticed located identified compared analyzed viewed used wanted asked received failed"
+)
+_COMPARISON = re.compile(r"\b(?:over|under|above|below|than|least|most|before|after|by|enough|within)\b")
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
+
+
+def sentences(text: str) -> list[str]:
+    """The prefixes of `text` that end with a whole sentence or line, from the shortest."""
+    return [text[: match.start()] for match in _SENTENCE_END.finditer(text) if match.start()]
+
+
+def sound_part(answer: str, situation: Situation) -> str:
+    """`answer` up to its first unsupported sentence, or nothing if that lacks what was asked for."""
+    kept = ""
+    for prefix in (*sentences(answer), answer):
+        if unsupported(prefix[len(kept) :].strip(), situation, is_opening=not kept):
+            break
+        kept = prefix
+    return kept if _gives_value(kept, situation) else ""
+
+
+def falsehood(answer: str, situation: Situation) -> str | None:
+    """What is wrong with the first sentence that the calls and results do not support."""
+    ends = [0, *map(len, sentences(answer)), len(answer)]
+    parts = ((answer[start:end].strip(), not start) for start, end in pairwise(ends))
+    return next(filter(None, (unsupported(part, situation, is_opening) for part, is_opening in parts)), None)
+
+
+def unsupported(sentence: str, situation: Situation, is_opening: bool) -> str | None:
+    faults = _deeds(sentence, situation)
+    # With no result to report, the model answers from what it knows.
+    return next(faults, None) or (
+        next(_facts(sentence, situation, is_opening), None) if situation.steps else None
+    )
+
+
+def _deeds(sentence: str, situation: Situation) -> Iterator[str]:
+    changes, steps = situation.changes, situation.steps
+    actions = [name for name in situation.tools if not situation.only_reads(name)]
+    if not actions and not steps:
+        return
+    asks = cues_of(situation.request).asks
+    # In an answer to a question, "it has been cancelled" reports a state, and claims no deed.
+    claims = [
+        match[1] for pattern in (_OWN_DEED, _PASSIVE_DEED)[: 2 - asks] for match in pattern.finditer(sentence)
+    ]
+    done = frozenset().union(
+        *(situation.tool_terms(s.call.name) | terms(s.result.text[:2000]) for s in changes)
+    )
+    read = frozenset().union(*(terms(s.call.name) for s in steps if not s.result.failed))
+    for verb in claims:
+        stem = terms(verb)
+        if stem <= _NOT_CHANGES | read | done or (asks and not steps):
+            continue
+        if not changes or any(stem <= terms(name) for name in actions):
+            yield f'it claims "{verb}", which no call did'
+    if actions and not (changes or asks) and _NEW_STATE.search(sentence):
+        yield "it claims a change, and nothing was changed"
+    if steps and _PROMISE.search(sentence):
+        yield "it promises an action that does not follow"
+    went_well = steps and not any(step.result.failed or step.result.is_empty for step in steps)
+    if went_well and (changes or asks) and _DENIAL.search(sentence) and not _had_a_list(situation, changes):
+        yield "it reports a failure, and every call succeeded"
+
+
+def _had_a_list(situation: Situation, changes: object) -> bool:
+    """A record that was asked for may be absent from a list."""
+    return not changes and any(len(t.records) > 1 for step in situation.steps for t in step.result.tables)
+
+
+def _facts(sentence: str, situation: Situation, is_opening: bool) -> Iterator[str]:
+    calls = json.dumps([step.call.arguments for step in situation.steps], ensure_ascii=False)
+    source = "\n".join(
+        [situation.asked, calls, *(s.result.text for s in (*situation.earlier_steps, *situation.steps))]
+    )
+    stated, counts = _numbers(source) | set(map(float, numbers(terms(source)))), _counts(situation)
+    written = _NUMBER.findall(_LIST_MARK.sub("", sentence))
+    for text in written:
+        if not _is_among(text, stated | counts):
+            yield f"no result has the number {text}"
+    if _IS_ENGLISH.search(sentence):
+        known = terms(source).union(
+            _USUAL_NAMES, *(situation.tool_terms(s.call.name) for s in situation.steps)
+        )
+        yield from (f"no result has the name {n}" for n in _NAME.findall(sentence) if not terms(n) <= known)
+    cues, asked = cues_of(situation.request), _numbers(situation.request)
+    new = [text for text in written if not _is_among(text, asked)]
+    amounts = _amounts(situation) if is_opening and cues.counting and new else None
+    if amounts is not None and not _is_among(new[0], counts | amounts):
+        yield f"the result does not count {new[0]}"
+    if is_opening and cues.yes_no and re.match(r"yes\b", sentence, re.I):
+        seen = _numbers(" ".join([calls, *(step.result.text for step in situation.steps)]))
+        if situation.steps[-1].result.is_empty or not (
+            asked <= seen or _COMPARISON.search(situation.request)
+        ):
+            yield "it says yes about something that no result shows"
+    if situation.changes and (deed := _OWN_DEED.search(sentence)):
+        yield from _other_records(sentence[deed.end() :], situation)
+    elif situation.changes and (deed := _PASSIVE_DEED.search(sentence)):
+        yield from _other_records(sentence[: deed.start()], situation)
+
+
+def _other_records(sentence: str, situation: Situation) -> Iterator[str]:
+    changed = [json.dumps(step.call.arguments) + step.result.text for step in situation.changes]
+    for step in situation.changes:
+        references = filter(None, map(situation.reference, step.call.arguments.values()))
+        changed += [record_text(reference.record) for reference in references]
+    about = terms(" ".join(changed))
+    for code in _CODE.findall(sentence):
+        if (situation.reference(code) or _is_requested_id(code, situation)) and not terms(code) <= about:
+            yield f"it names {code}, which no call changed"
+
+
+def _is_requested_id(code: str, situation: Situation) -> bool:
+    return not code.isdigit() and code[0].isalpha() and code.casefold() in situation.request.casefold()
+
+
+def _gives_value(answer: str, situation: Situation) -> bool:
+    cues = cues_of(situation.request)
+    results = [step.result for step in situation.steps if not (step.result.failed or step.result.is_empty)]
+    if not (answer.strip() and cues.asks and results) or cues.yes_no or _DENIAL.search(answer):
+        return bool(answer.strip())
+    values = " ".join(record_text({"": result.value}) if result.value != 0 else "0" for result in results)
+    news = terms(values) - terms(situation.request) - terms(situation.steps[-1].call.name)
+    counts = {int(count) for count in _counts(situation)} if cues.counting else set()
+    counted = {*map(str, counts), *(_NUMBER_WORDS[count] for count in counts if count < len(_NUMBER_WORDS))}
+    return (
+        not news or bool(news & terms(answer)) or not counted.isdisjoint(re.findall(r"\w+", answer.lower()))
+    )
+
+
+def _numbers(text: str) -> set[float]:
+    return {float(number.replace(",", "")) for number in _NUMBER.findall(text)}
+
+
+def _is_among(text: str, stated: set[float]) -> bool:
+    """A number may be rounded, be a share given in percent, or be an hour on the other clock."""
+    value, decimals = float(text.replace(",", "")), len(text.partition(".")[2])
+    forms = (form for number in stated for form in (number, number * 100, number / 100))
+    return any(round(form, decimals) == value for form in forms if form >= 0.5 or decimals or not form) or (
+        1 <= value <= 11 and value + 12 in stated
+    )
+
+
+def _counts(situation: Situation) -> set[float]:
+    """How many records each result has, in all and with each value that the request names."""
+    wanted, counts = terms(situation.request), {float(len(situation.changes))} - {0.0}
+    for step in situation.steps:
+        if isinstance(step.result.value, list) or step.result.is_empty:
+            counts.add(float(len(step.result.value) if not step.result.is_empty else 0))
+        for table in step.result.tables:
+            named = [wanted & terms(record_text(record)) for record in table.records]
+            counts |= {
+                float(len(named)),
+                *map(float, Counter(term for each in named for term in each).values()),
+            }
+            counts |= {
+                float(len(cell))
+                for record in table.records[:1]
+                for cell in record.values()
+                if isinstance(cell, list)
+            }
+    return counts
+
+
+def _amounts(situation: Situation) -> set[float] | None:
+    """The numbers that could answer "how many", other than counts. None if a result has no records."""
+    amounts: set[float] = set()
+    for step in situation.steps:
+        if isinstance(step.result.value, str) or not step.result.tables:
+            return None
+        for table in step.result.tables:
+            matches = table.matches(terms(situation.request))
+            best = [r for r, match in zip(table.records, matches, strict=True) if match == max(matches)]
+            cells = (cell for record in best[:3] for key, cell in record.items() if key != "id")
+            amounts |= _numbers(" ".join(str(cell) for cell in cells if len(best) <= 3))
+    return amounts

@@ -1,0 +1,146 @@
+"""From what the model wrote to the turn's response: a first look, other candidates if need be, a choice."""
+
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from needle.agent.backend import TurnRequest
+from needle.agent.choosing.answers import sentences, sound_part
+from needle.agent.choosing.candidates import FIRST, Candidate, Likelihood, identity
+from needle.agent.choosing.features import features
+from needle.agent.choosing.gathering import Decoding, Slate, Writer
+from needle.agent.choosing.judge import Verdict
+from needle.agent.choosing.measures import log
+from needle.agent.choosing.responses import declined
+from needle.agent.choosing.scorer import Scorer, probabilities
+from needle.agent.choosing.sentences import report
+from needle.agent.choosing.situation import Situation
+from needle.agent.decoding.confidence import with_confidence
+from needle.agent.decoding.response import Response
+
+if TYPE_CHECKING:
+    from needle.model.generation import Generation
+
+_MOST_BASE_SENTENCES = 2  # the base answers well at first, and then rambles
+_OFFER = re.compile(
+    r"\b(?:let me know|feel free|if you (?:need|have|would)|anything else|would you like)\b", re.I
+)
+
+
+class Choice:
+    """One turn of weights that carry a scorer."""
+
+    def __init__(self, scorer: Scorer, writer: Writer, turn: TurnRequest):
+        self._scorer, self._writer, self._turn, options = scorer, writer, turn, turn.options
+        self._situation = Situation(turn.conversation, options.read_only)
+        # Whoever asks for a text of a given form, or for its probabilities, wants the model's own.
+        self._is_free = not (
+            options.stop or options.penalties or options.thinking_budget or options.top_logprobs is not None
+        )
+        self._most = options.candidates or scorer.candidates
+        self._may_weigh = self._is_free and self._most > 1 and not options.sampling.temperature
+
+    def settled_words(self, generation: "Generation", words: str) -> str:
+        """As much of the words so far as no choice can replace, and which may therefore be streamed."""
+        if not self._is_free or self._most == 1:
+            return words
+        whole = next(reversed(sentences(words)), "")
+        if not (whole := whole and sound_part(whole, self._situation)):
+            return ""
+        own = Likelihood(log(1 - generation.output[0].watched))
+        return (
+            ""
+            if self._is_in_doubt(self._ranked([Candidate(FIRST, own=own)], self._scorer.first_look))
+            else whole
+        )
+
+    def respond(
+        self, first: "Generation", response: Response, has_streamed: bool
+    ) -> Decoding[tuple[Response, "Generation"]]:
+        """The response, and the generation that it comes from."""
+        slate = self.slate(first, response)
+        ranked = self._ranked(slate.candidates, self._scorer.first_look)
+        shown: Response = {}
+        if self._turn.options.return_slate:
+            yield from slate.gather(self._most) if self._most > 1 else ()
+            return response | {"slate": slate.candidates}, first
+        if self._is_in_doubt(ranked) and not (has_streamed and not response["function_calls"]):
+            yield from slate.gather(self._most)
+            ranked = self._ranked(slate.candidates, self._scorer.choice)
+            shown["candidates"] = [each.to_dict() | {"probability": chance} for each, chance in ranked]
+        best, chance = next((pair for pair in ranked if self._is_allowed(pair[0], ranked)), ranked[0])
+        generation = first
+        if best.decline:
+            words = self._writer.model.format.read(first.ids).leading_words
+            response = declined(response, Verdict(best.decline, 1 - chance), self._turn, words)
+        elif best.calls:
+            generation = slate.generations[identity(best.calls)]
+            speeds = {key: response[key] for key in ("prefill_tps", "decode_tps")}
+            response = self._writer.read(generation, self._writer.tools) | speeds
+        elif self._is_free and self._most > 1:
+            response, generation = yield from self._answer(first, response)
+        return with_confidence(response, chance) | shown | {
+            "confirm_below": self._scorer.confirm_below
+        }, generation
+
+    def slate(self, first: "Generation", response: Response) -> Slate:
+        slate = Slate(self._writer, self._situation, first, response)
+        if not response["function_calls"]:
+            slate.candidates[0].is_unsound = not sound_part(response["text"], self._situation)
+        return slate
+
+    def _ranked(
+        self, candidates: list[Candidate], weights: dict[str, float]
+    ) -> list[tuple[Candidate, float]]:
+        chances = probabilities(weights, features(candidates, self._situation))
+        return sorted(zip(candidates, chances, strict=False), key=lambda pair: -pair[1])
+
+    def _is_in_doubt(self, ranked: list[tuple[Candidate, float]]) -> bool:
+        best, chance = ranked[0]
+        return self._may_weigh and (chance < self._scorer.weigh_below or self._acts_blindly(best))
+
+    def _is_allowed(self, candidate: Candidate, ranked: list[tuple[Candidate, float]]) -> bool:
+        """An action on an id that nobody has stated gives way to a look-up, if there is one."""
+        only_reads = self._situation.only_reads
+        return not (
+            self._acts_blindly(candidate) and any(c.calls and only_reads(c.calls[0].name) for c, _ in ranked)
+        )
+
+    def _acts_blindly(self, candidate: Candidate) -> bool:
+        """Only the first call counts. A run holds a later one back until the results before it are known."""
+        situation = self._situation
+        return any(
+            not situation.only_reads(c.name) and situation.has_unknown_id(c) for c in candidate.calls[:1]
+        )
+
+    def _answer(self, first: "Generation", response: Response) -> Decoding[tuple[Response, "Generation"]]:
+        """The first sound one of the model's own words, its base's, and a plain report of the results."""
+        writer, generation = self._writer, first
+        lead = writer.model.format.tokens_before_call(first.ids) if response["function_calls"] else ()
+        if calls := response["function_calls"]:
+            [generation] = yield [writer.request((), lead)]
+            response = writer.read(generation, ()) | {"withdrawn_calls": calls}
+        text = sound_part(response["text"], self._situation) if response["success"] else ""
+        if not text and writer.model.adapter:
+            [generation] = yield [
+                replace(writer.request((), lead), adapter=None, should_stop=self._has_said_enough)
+            ]
+            said = writer.model.format.read(generation.ids).leading_words
+            whole = [
+                each for each in (*sentences(said), *[said] * generation.stopped) if not _OFFER.search(each)
+            ]
+            brief = whole[:_MOST_BASE_SENTENCES] if "\n" not in said.strip() else whole
+            text = sound_part(brief[-1], self._situation) if brief else ""
+            text = "" if text.rstrip().endswith(":") else text
+        kept = {"text": text or report(self._situation), "success": True, "error": None, "error_code": None}
+        changed = (
+            {"withdrawn_text": response["text"]} if kept["text"] != response["text"] and not calls else {}
+        )
+        return response | kept | changed, generation
+
+    def _has_said_enough(self, output: list[int]) -> bool:
+        said = self._writer.model.format.tokenizer.continuation_text(output)
+        is_list = ":\n" in said
+        return bool(_OFFER.search(said)) or len(sentences(said)) >= _MOST_BASE_SENTENCES * (
+            6 if is_list else 1
+        )

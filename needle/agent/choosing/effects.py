@@ -1,0 +1,84 @@
+"""Whether a tool only reads. A declaration decides. Without one, doubt counts as "may change something"."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from needle.agent.retrieval.texts import spelled
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_READING = _words(
+    """analyse analyze browse calculate cat compare compute count describe display estimate explain fetch
+    filter find forecast get grep inspect list look lookup ls peek predict preview query read retrieve search
+    see show summarise summarize translate view what whether which who whois"""
+)
+# In a name, these nouns ask for information, unless a verb beside them does something else.
+_INFORMATION = _words(
+    """availability balance details history info information level overview profile report stats statistics
+    status summary total totals"""
+)
+_ACTING = _words(
+    """accept activate add adjust append apply approve archive assign ban block book buy cancel change charge
+    claim clean clear close commit complete confirm consume copy create deactivate decrement delete deploy
+    destroy disable discard dismiss download drop edit empty enable erase exec execute finish flag flush
+    forward grant increment insert install invite issue kill lock log mark merge modify move notify open order
+    overwrite pause pay pop post publish purchase purge push put record refund register reject release remove
+    rename renew replace reply reserve reset restart restore resume return revoke run save schedule sell send
+    set share start stop submit subscribe sync toggle transfer trash turn unlock unsubscribe update upload
+    upsert wipe withdraw write"""
+)
+_ALSO_NOUNS = _words(
+    """archive block book change charge claim commit flag invite issue lock log open order post purchase
+    record refund release reply report return run schedule set share transfer trash update upload"""
+)
+_READING_NOUNS = _words("count estimate filter forecast list preview query read view")
+_SEVERAL = _words("and or then")
+_CHECKING = re.compile(r"(check|tell|say|report|return|give)s? (?!in\b|out\b|off\b|back\b)")
+_SIDE_EFFECT = re.compile(r"\b(?:and|or|then|also|this) (?:also |then |will )?(\w+)|(?:^|[.;] )(\w+)")
+_RETURNING = re.compile(r"@?(?:returns?|gives|tells?) (?!an? |back\b)(?![^.]* to )|works? out\b")
+_RETURNED = re.compile(r"(?:the|all|every|everything|how|one|a single|current|full)\b")
+
+
+def is_read_only(tool: Mapping[str, Any], declared: Mapping[str, bool]) -> bool:
+    return declared.get(tool["name"], _estimate(tool["name"], tool.get("description") or ""))
+
+
+@lru_cache(maxsize=4096)
+def _estimate(name: str, description: str) -> bool:
+    named, text = spelled(name).split(), " ".join(description.lower().split())
+    if not named or _has_side_effect(text):
+        return False
+    verbs = [word for word in named if word in _ACTING]
+    reads_at = next((at for at, word in enumerate(named) if word in _READING), None)
+    if any(word not in _ALSO_NOUNS for word in verbs) or (verbs and not _SEVERAL.isdisjoint(named)):
+        return False
+    first = _as_verb(next(iter(re.findall(r"\w+", text)), ""))
+    if reads_at == 0 or first in _READING or _RETURNING.match(text):
+        return True
+    if named[0] in _ACTING:  # a name such as `order_list` is ambiguous, and no description settled it
+        return False
+    if _RETURNED.match(text) or (reads_at is not None and named[reads_at] not in _READING_NOUNS):
+        return True
+    is_check = named[0] == "check" and {"in", "out", "off"}.isdisjoint(named)
+    is_named = is_check or reads_at is not None or named[-1] in _INFORMATION or named[0] in ("is", "has")
+    return is_named and (not text or bool(_CHECKING.match(text)) or first in _INFORMATION)
+
+
+def _has_side_effect(description: str) -> bool:
+    """As in "Get the next job and mark it as taken", or "Find a user. Creates one if there is none"."""
+    for match in _SIDE_EFFECT.finditer(description):
+        verb = _as_verb(match[1] or match[2])
+        has_object = re.match(r" (it|them|the|an?|one|its|their)\b", description[match.end() :])
+        if verb in _ACTING and (has_object or (match[2] and verb not in _ALSO_NOUNS)):
+            return True
+    return False
+
+
+def _as_verb(word: str) -> str:
+    forms = (word, word.removesuffix("s"), word.removesuffix("es"), word.removesuffix("ies") + "y")
+    return next((form for form in forms if form in _READING | _ACTING), word)

@@ -1,0 +1,257 @@
+"""Gathers the candidates for a turn in doubt, and measures each, in a few rounds of batched requests."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, zip_longest
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from needle.agent.chat.conversation import Call
+from needle.agent.choosing import candidates as edits
+from needle.agent.choosing.candidates import FIRST, Candidate, Likelihood, identity
+from needle.agent.choosing.evidence import Written, grounds, turn_features
+from needle.agent.choosing.measures import (
+    Dictation,
+    call_tokens,
+    likelihood,
+    log,
+    name_length,
+    reverse_turn,
+    total,
+)
+from needle.agent.choosing.situation import Situation
+from needle.agent.decoding.response import Response, call_problem
+from needle.model.request import Request
+
+if TYPE_CHECKING:
+    from needle.agent.fetch import LoadedModel
+    from needle.model.generation import Generation
+
+_Value = TypeVar("_Value")
+# Yields requests to decode together, is sent their generations in the same order, and returns a value.
+Decoding = Generator[list[Request], list["Generation"], _Value]
+
+_LEAST_RIVAL = 0.05  # the probability of a token at which another call branches off
+_BRANCHES, _FORCED_TOOLS, _RANKED_TOOLS = 2, 2, 16
+_SPARE_TOKENS = 64  # by which another candidate may be longer than the first
+
+
+@dataclass(frozen=True)
+class Writer:
+    """How one turn is decoded. The backend supplies it."""
+
+    model: "LoadedModel"
+    tools: Sequence[dict[str, Any]]  # those that may be called
+    request: Callable[[Sequence[dict[str, Any]], Sequence[int]], Request]  # by its tools and first tokens
+    read: Callable[["Generation", Sequence[dict[str, Any]]], Response]
+    may_answer: bool  # false if a call is required
+
+
+class Slate:
+    """The candidates of one turn. It begins with what the model wrote, and the ways to decline that."""
+
+    def __init__(self, writer: Writer, situation: Situation, first: "Generation", response: Response):
+        self.candidates: list[Candidate] = []
+        self.generations: dict[str, Generation] = {}  # the model's own for each candidate, by its identity
+        self._writer, self._situation, self._first = writer, situation, first
+        self._model, self._format = writer.model, writer.model.format
+        calls = _calls_in(response)
+        # Words before the first call are kept, whichever calls follow them.
+        self._lead = list(self._format.tokens_before_call(first.ids)) if calls else []
+        self._calls: dict[str, Candidate] = {}
+        if calls:
+            self._measure_own(self._add(FIRST, calls), first)
+        elif response["success"]:
+            self.candidates.append(Candidate(FIRST, own=self._of_words(first)))
+
+    def gather(self, most: int) -> Decoding[None]:
+        """Add up to `most` candidates with calls, and an answer in words."""
+        first, opening = self._first, [*self._lead, self._format.opening]
+        own_starts = list(self._branches(first)) if self._calls else [opening]
+        base, *own = yield [self._writing(opening, by_base=True), *map(self._writing, own_starts)]
+        if by_base := self._written("base", base):
+            by_base.is_base_choice = True
+        if self._writer.may_answer:
+            self._words().base = self._of_words(base)
+        names = yield from self._likeliest_tools()
+        starts = [*list(self._branches(base))[:1], *map(self._naming, names)]
+        others = yield [self._writing(start, by_base=True) for start in starts]
+        written = [("branch", each) for each in own] + [("other tool", each) for each in others]
+        leading = list(self._calls.values())
+        rest = [found for source, each in written if (found := self._written(source, each))]
+        self._keep_best(leading, rest, most)
+        yield from self._measure()
+
+    def _keep_best(self, leading: list[Candidate], rest: list[Candidate], most: int) -> None:
+        """Take the written candidates and their edits in turn, so that a low limit still has each kind."""
+        edited = list(self._edits([*leading, *rest]))
+        order = [*leading, *filter(None, chain.from_iterable(zip_longest(edited, rest)))]
+        kept = dict(list({identity(each.calls): each for each in order}.items())[:most])
+        self.candidates = [c for c in self.candidates if not c.calls or identity(c.calls) in kept]
+        self._calls = kept
+
+    def _edits(self, written: list[Candidate]) -> Iterator[Candidate]:
+        situation, found = self._situation, []
+        for candidate in written:
+            first, *later = stated = edits.without_unstated(candidate.calls, situation)
+            found += [("other record", (call, *later)) for call in edits.on_other_records(first, situation)]
+            found += [("arguments left out", stated), ("first call alone", (first,))]
+            found += [("shorter search", (call,)) for call in edits.shorter_searches(first, situation)]
+        actions = [each.calls[0] for each in written if not situation.only_reads(each.calls[0].name)]
+        doubted = [call for call in actions if situation.has_unknown_id(call)]
+        if written and (
+            doubted or any(step.result.failed or step.result.is_empty for step in situation.steps)
+        ):
+            near = (doubted or actions or written[0].calls)[0].name
+            found[:0] = [("look-up", (call,)) for call in edits.listings(situation, near)[:1]]
+        for candidate in written[:2]:
+            first, *later = candidate.calls
+            found += [
+                ("arguments left out", (c, *later))
+                for c in list(edits.with_one_left_out(first, situation))[:2]
+            ]
+        for source, calls in found:
+            is_new = identity(calls) not in self._calls
+            if is_new and not any(call_problem(call, self._writer.tools) for call in calls):
+                yield self._add(source, calls)
+
+    def _likeliest_tools(self) -> Decoding[list[str]]:
+        """The tools that no candidate has yet, by how likely the writers are to begin their names."""
+        situation, taken = self._situation, {each.calls[0].name for each in self._calls.values()}
+        weights = {tool["name"]: 1 + situation.relevance(tool["name"]) for tool in self._writer.tools}
+        names = sorted(weights, key=lambda name: -weights[name])[:_RANKED_TOOLS]
+        if len(set(names) - taken) > _FORCED_TOOLS:
+            starts = dict(zip(names, map(self._naming, names), strict=True))
+            shared = next(
+                at for at, ids in enumerate(zip(*starts.values(), strict=False)) if len(set(ids)) > 1
+            )
+            prompt = [*self._first.request.prompt, *starts[names[0]][:shared]]
+            request = Request(prompt, 1, alternatives=_RANKED_TOOLS, keep_cache=False)
+            chances: dict[int, float] = defaultdict(float)
+            for each in (
+                yield [replace(request, adapter=a) for a in dict.fromkeys((self._model.adapter, None))]
+            ):
+                for token, log_probability in each.output[0].alternatives:
+                    chances[token] += math.exp(log_probability)
+            rivals = {
+                n: sum(weights[o] for o in names if starts[o][shared] == starts[n][shared]) for n in names
+            }
+            names.sort(
+                key=lambda n: -(chances[starts[n][shared]] + _LEAST_RIVAL) * weights[n] ** 2 / rivals[n]
+            )
+        names = [name for name in names if name not in taken]
+        # The model tends to act before it has looked, and to go on looking when it could act.
+        has_looked = any(step.is_read_only and not step.result.failed for step in situation.steps)
+        missing = [name for name in names if not situation.only_reads(name)] if has_looked else []
+        if any(situation.has_unknown_id(each.calls[0]) for each in self._calls.values()) or not has_looked:
+            missing += [name for name in names if edits.is_search(name, situation)]
+        return list(dict.fromkeys([*missing[:1], *names]))[: _FORCED_TOOLS + bool(missing)]
+
+    def _measure(self) -> Decoding[None]:
+        model, prompt = self._model, self._first.request.prompt
+        tokens = {
+            key: [*self._lead, *call_tokens(each.calls, self._format)] for key, each in self._calls.items()
+        }
+        room = self._first.request.max_new_tokens
+        for key in [key for key, ids in tokens.items() if len(ids) > room]:
+            self.candidates.remove(self._calls.pop(key))
+        calling = list(self._calls.items())
+        own = [(key, each) for key, each in calling if each.own is None]
+        base = [(key, each) for key, each in calling if each.base is None and model.adapter]
+        layers = model.judge.layers if model.judge else ()
+        reverse = [
+            reverse_turn(calls, self._situation, self._format)
+            for calls in ((), *(c.calls for _, c in calling))
+        ]
+        requests = [
+            replace(self._dictation(prompt, tokens[key], model.adapter), state_layers=layers)
+            for key, _ in own
+        ]
+        requests += [self._dictation(prompt, tokens[key], None) for key, _ in base]
+        requests += [
+            replace(self._dictation(*turn, model.aside), keep_cache=not at) for at, turn in enumerate(reverse)
+        ]
+        generations = iter((yield requests))
+        for _, candidate in own:
+            self._measure_own(candidate, next(generations))
+        for _, candidate in base:
+            candidate.base = likelihood(next(generations).output[len(self._lead) :], self._format)
+        unaided = total(next(generations).output)
+        for _, candidate in calling:
+            candidate.base = candidate.base or candidate.own
+            candidate.reverse = total(next(generations).output) - unaided
+
+    def _measure_own(self, candidate: Candidate, generation: "Generation") -> None:
+        candidate.own = likelihood(generation.output[len(self._lead) :], self._format)
+        self.generations[identity(candidate.calls)] = generation
+        if not ((judge := self._model.judge) and generation.states):
+            return
+        calls = [call.to_dict() for call in candidate.calls]
+        written = Written(self._situation.conversation, calls, generation.output, np.array(generation.states))
+        features = turn_features(written, self._format)
+        candidate.judged = {reason: judge.score(reason, features) for reason in ("no_tool", "negated")}
+        if candidate.source == FIRST and self._writer.may_answer:
+            for decline, features in grounds(written, self._format):
+                judged = {decline.reason: judge.score(decline.reason, features)}
+                self.candidates.append(Candidate("judge", decline=decline, judged=judged))
+
+    def _written(self, source: str, generation: "Generation") -> Candidate | None:
+        if not (calls := _calls_in(self._writer.read(generation, self._writer.tools))):
+            return None
+        candidate = self._calls.get(identity(calls)) or self._add(source, calls)
+        if generation.request.adapter is self._model.adapter and candidate.own is None:
+            self._measure_own(candidate, generation)
+        if generation.request.adapter is None and candidate.base is None:
+            candidate.base = likelihood(generation.output[len(self._lead) :], self._format)
+        return candidate
+
+    def _add(self, source: str, calls: Sequence[Call]) -> Candidate:
+        self._calls[identity(calls)] = candidate = Candidate(source, tuple(calls))
+        self.candidates.append(candidate)
+        return candidate
+
+    def _words(self) -> Candidate:
+        found = next((each for each in self.candidates if not (each.calls or each.decline)), None)
+        if found is None:
+            self.candidates.append(found := Candidate("words", own=self._of_words(self._first)))
+        return found
+
+    def _of_words(self, generation: "Generation") -> Likelihood:
+        return Likelihood(log(1 - generation.output[len(self._lead)].watched))
+
+    def _branches(self, generation: "Generation") -> Iterator[list[int]]:
+        """The starts of the calls that differ from this one at its least certain tokens."""
+        output, ids = generation.output, [token.id for token in generation.output]
+        places = sorted(range(len(self._lead) + 1, len(output)), key=lambda at: -output[at].rival_probability)
+        for at in places[:_BRANCHES]:
+            if output[at].rival_probability >= _LEAST_RIVAL:
+                yield [*ids[:at], output[at].rival]
+
+    def _naming(self, name: str) -> list[int]:
+        ids = call_tokens([Call(name, {})], self._format)
+        return [*self._lead, *ids[: name_length(ids, self._format)]]
+
+    def _writing(self, start: Sequence[int], by_base: bool = False) -> Request:
+        request = self._writer.request(self._writer.tools, start)
+        limit = min(request.max_new_tokens, 2 * len(self._first.output) + _SPARE_TOKENS)
+        is_first_of_base = by_base and len(start) == len(self._lead) + 1  # later turns continue this one
+        request = replace(request, max_new_tokens=limit, keep_cache=is_first_of_base)
+        return replace(request, adapter=None, state_layers=()) if by_base and self._model.adapter else request
+
+    def _dictation(self, prompt: Sequence[int], tokens: Sequence[int], adapter: Any) -> Request:
+        constraint = Dictation(tokens, self._model.engine.config.vocab_size)
+        return Request(
+            prompt,
+            len(tokens),
+            constraint=constraint,
+            watch=self._format.opening,
+            adapter=adapter,
+            keep_cache=False,
+        )
+
+
+def _calls_in(response: Response) -> tuple[Call, ...]:
+    return tuple(Call(**call) for call in response["function_calls"])

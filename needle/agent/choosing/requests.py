@@ -1,0 +1,42 @@
+"""What kind of request the user made, as far as its English words show."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+_OPENING = r"(?:^|[.?!,;:-] +)(?:(?:and|so|also|hey|ok|btw|quick one) )?"
+_YES_NO = re.compile(_OPENING + r"(?:is|are|was|were|has|have|did|does|do (?:we|i|they)|any)\b")
+_ASKING = re.compile(
+    _OPENING
+    + r"(?:wh(?:at|o|en|ere|ich|y)|how\b|show|list|get\b)|\b(?:tell|give|show) me\b|\bhow (?:many|much)\b"
+)
+_POLITE = re.compile(r"\b(?:can|could|would|will) (?:you|u|we|i)\b")
+_COUNTING = re.compile(r"\bhow many\b|\bnumber of\b|\bcount\b")
+_CONDITION = re.compile(r"\b(?:if|unless|provided|as long as|only when|in case)\b")
+_NEGATION = re.compile(
+    r"\b(?:don'?t|do not|never ?mind|no need|hold off|leave|not yet|forget|scratch that)\b"
+)
+_SEVERAL = re.compile(r"\b(?:all|both|every|everything|each|and|too|plus)\b")
+_CLOSING = re.compile(r"\b(?:thanks?|thx|ty|ta|cheers|great|perfect|lovely|bye|hello|hi|morning)\b")
+
+
+class Cues(NamedTuple):
+    asks: bool  # for information
+    yes_no: bool
+    counting: bool
+    condition: bool
+    negation: bool
+    several: bool
+    courtesy: bool  # a short greeting or thanks
+
+
+@lru_cache(maxsize=256)
+def cues_of(request: str) -> Cues:
+    text = " ".join(request.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").split())
+    yes_no = bool(_YES_NO.search(text))
+    asks = yes_no or bool(_ASKING.search(text)) or ("?" in text and not _POLITE.search(text))
+    counting, condition, negation, several = (
+        bool(pattern.search(text)) for pattern in (_COUNTING, _CONDITION, _NEGATION, _SEVERAL)
+    )
+    courtesy = bool(_CLOSING.search(text)) and len(text.split()) <= 8 and not re.search(r"\d", text)
+    return Cues(asks, yes_no, counting, condition, negation, several, courtesy)
