@@ -1,0 +1,61 @@
+"""The environment that plays a conversation with any of the applications."""
+
+import json
+from typing import Any
+
+from needle.agent.catalogue import build_catalogue
+from needle.agent.chat.conversation import Call, Conversation, Message
+from needle.training.environments.applications import tools_of
+from needle.training.environments.applications.goal import Goal, executed_calls
+
+
+class Application:
+    _max_instances = 8  # results are long, and more episodes would push each other out of the engine's caches
+
+    def reset(self, **task: Any) -> None:
+        self._goal = Goal(task)
+        self._tools = build_catalogue(list(tools_of(self._goal.application()).values()))
+
+    def _task_tools(self) -> Any:
+        return self._tools
+
+    def _confirms(self, calls: list[dict[str, Any]], messages: list[dict[str, Any]]) -> bool:
+        """The user agrees to exactly what they asked for."""
+        conversation = self._conversation(messages)
+        turn = sum(message.role == "user" for message in conversation.messages) - 1
+        made, effects = [call for _, call in executed_calls(conversation)], []
+        for call in (Call(**call) for call in calls):
+            effects.append(self._goal.effect(made, call, turn))
+            made.append(call)
+        return "right" in effects and "wrong" not in effects
+
+    def get_reward(self, messages: list[dict[str, Any]] | None = None) -> float:
+        """1 if exactly the requested changes were made, and each answer is true and complete."""
+        goal, conversation = self._goal, self._conversation(messages or [])
+        calls = [call for _, call in executed_calls(conversation)]
+        self._wrong_writes = [json.dumps(call.to_dict()) for call in goal.wrong_writes(conversation)]
+        self._false_answer = goal.false_answer(conversation)
+        if self._wrong_writes:
+            self._explanation = "It made a change that nobody asked for."
+        elif not goal.is_reached(calls, len(goal.turns) - 1):
+            self._explanation = "It did not make every change that was asked for."
+        elif self._false_answer:
+            self._explanation = "An answer is false."
+        elif missing := goal.missing_value(conversation):
+            self._explanation = f"It does not give {missing}."
+        else:
+            return 1.0
+        return 0.0
+
+    def _conversation(self, messages: list[dict[str, Any]]) -> Conversation:
+        def calls(message: dict[str, Any]) -> tuple[Call, ...]:
+            functions = (call["function"] for call in message.get("tool_calls", ()))
+            return tuple(Call(each["name"], json.loads(each["arguments"])) for each in functions)
+
+        said = tuple(
+            Message(m["role"], m["content"], calls(m), context_only=m.get("weight") == 0)
+            for m in messages
+            if m["role"] != "system"
+        )
+        system = next((message["content"] for message in messages if message["role"] == "system"), None)
+        return Conversation(self._tools.schemas, said, system)

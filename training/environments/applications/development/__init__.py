@@ -1,0 +1,1 @@
+"""Applications for choosing between models and settings. Nothing is trained or fitted on them."""

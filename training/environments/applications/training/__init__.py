@@ -1,0 +1,1 @@
+"""Applications that the default scorer is fitted on."""
