@@ -11,7 +11,7 @@ from random import Random
 from needle.agent.chat.conversation import Message
 from needle.agent.choosing.declines import REASONS, Decline
 from needle.agent.schema.validation import argument_errors
-from needle.training.data import read_examples
+from needle.training.data import Example, read_examples
 from needle.training.default_adapter import writer_rows
 from needle.training.default_adapter.public.declines import Context, Pair, negated
 from needle.training.default_adapter.public.labelled import TRAINING, Labelled, gist, tool_gist
@@ -32,7 +32,7 @@ _CORPUS_SHARES = {"single": 3, "parallel": 1, "chain": 1, "follow_up": 1, "no_to
 
 def judge_requests(sources: Sources, folder: Path) -> list[LabelledRequest]:
     return [
-        *_commands(sources),
+        *commands(sources, 0, COMMAND_GROUPS),
         *_worlds(),
         *_corpus(),
         *_seal_tools(folder),
@@ -44,9 +44,10 @@ def judge_requests(sources: Sources, folder: Path) -> list[LabelledRequest]:
     ]
 
 
-def _commands(sources: Sources) -> Iterator[LabelledRequest]:
-    first, rng = writer_rows.COMMAND_GROUPS, Random("judged commands")
-    groups = list(islice(writer_rows.people_groups(sources), first, first + COMMAND_GROUPS))
+def commands(sources: Sources, skipped: int, count: int) -> Iterator[LabelledRequest]:
+    """`count` groups of people's commands with their declines, after the writer's and `skipped` more."""
+    first, rng = writer_rows.COMMAND_GROUPS + skipped, Random("judged commands")
+    groups = list(islice(writer_rows.people_groups(sources), first, first + count))
     commands, unrelated = [item for group in groups for item in group], sources.part("clinc", TRAINING)
     for group in groups:
         served = frozenset().union(*(item.alike | {item.called_tool["name"]} for item in group))
@@ -113,7 +114,7 @@ def _broken_rule(item: Labelled) -> Decline | None:
     return Decline("out_of_range") if argument_errors(tool, arguments) else None
 
 
-def _corpus() -> Iterator[LabelledRequest]:
+def corpus_catalogues() -> list[list[Example]]:
     catalogues = (
         rows
         for rows in writer_rows.corpus_split()[1]
@@ -122,7 +123,11 @@ def _corpus() -> Iterator[LabelledRequest]:
     )
     # No other source has functions without descriptions, or texts to extract a record from.
     ordered = sorted(catalogues, key=lambda rows: not rows[0].where.startswith(("bare_", "dev_extract_")))
-    for rows in ordered[:CORPUS_GROUPS]:
+    return ordered[:CORPUS_GROUPS]
+
+
+def _corpus() -> Iterator[LabelledRequest]:
+    for rows in corpus_catalogues():
         shuffled = Random(rows[0].where).sample(rows, len(rows))
         for category, most in _CORPUS_SHARES.items():
             yield from labelled_requests([row for row in shuffled if row.category == category][:most])

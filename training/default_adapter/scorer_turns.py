@@ -1,0 +1,120 @@
+"""The labelled turns that the default scorer is fitted to. None is from a development set.
+
+The writer and the judge have seen none of them either, or the scorer would trust those two too much.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from needle.agent.backend import Task, TurnOptions
+from needle.agent.catalogue import build_catalogue
+from needle.agent.chat.conversation import Conversation, Message
+from needle.agent.choosing.candidates import FIRST
+from needle.agent.choosing.requests import cues_of
+from needle.agent.choosing.situation import Situation
+from needle.training.data import read_examples
+from needle.training.default_adapter import judge_rows, writer_rows
+from needle.training.default_adapter.application_labels import Labeller
+from needle.training.default_adapter.public.sources import Sources
+from needle.training.environments import applications
+from needle.training.environments.applications.goal import Goal, executed_calls
+from needle.training.environments.applications.state import Replay
+from needle.training.tuning.judge_fitting import LabelledRequest, labelled_requests
+from needle.training.tuning.scorer_fitting import LabelledSlate, fits_request, labelled_slate
+
+COMMAND_GROUPS, CORPUS_GROUPS, CORPUS_ROWS = 16, 36, 7
+PUBLIC_ROWS = {"seal_tools": 50, "acebench": 40, "apibank_multiturn": 50, "nestools": 15}
+_LONGEST_ROW = 3600  # characters of JSON
+_MOST_TURNS = 5  # of the model, for each of the user's
+_MISTAKES = 0.3  # how often a wrong read is followed, so that the scorer also learns the states after one
+_UNWEIGHED = 0.85
+_OPTIONS = TurnOptions(return_slate=True)
+
+Group = Callable[[], list[Task[list[LabelledSlate]]]]  # tasks that are decoded and stored together
+
+
+def groups(folder: Path) -> dict[str, Group]:
+    found: dict[str, Group] = {}
+    for name in applications.names(applications.TRAINING):
+        found[name] = lambda name=name: list(
+            map(_conversation, applications.tasks(applications.TRAINING, name))
+        )  # type: ignore[misc]
+    found["commands"] = lambda: _requests(
+        judge_rows.commands(Sources(folder), judge_rows.COMMAND_GROUPS, COMMAND_GROUPS)
+    )
+    found["corpus"] = lambda: _requests(_corpus())
+    for name, count in PUBLIC_ROWS.items():
+        found[name] = partial(lambda *source: _requests(_public(*source)), folder, name, count)
+    return found
+
+
+def _requests(requests: Iterator[LabelledRequest]) -> list[Task[list[LabelledSlate]]]:
+    def task(request: LabelledRequest) -> Task[list[LabelledSlate]]:
+        return [(yield from labelled_slate(request.conversation, partial(fits_request, request), _OPTIONS))]
+
+    return list(map(task, requests))
+
+
+def _corpus() -> Iterator[LabelledRequest]:
+    judged = {rows[0].where for rows in judge_rows.corpus_catalogues()}
+    unseen = [
+        rows
+        for rows in writer_rows.corpus_split()[1]
+        if rows[0].where not in judged and len(json.dumps(rows[0].conversation.tools)) <= _LONGEST_ROW
+    ]
+    for rows in Random("scored").sample(unseen, min(CORPUS_GROUPS, len(unseen))):
+        yield from labelled_requests(Random(rows[0].where).sample(rows, min(CORPUS_ROWS, len(rows))))
+
+
+def _public(folder: Path, name: str, count: int) -> Iterator[LabelledRequest]:
+    replayed = {row["messages"][0]["content"] for row in writer_rows.replay_rows(folder)}
+    requests = [
+        request
+        for request in labelled_requests(read_examples(folder / f"{name}.jsonl"))
+        if len(json.dumps(request.conversation.to_row())) <= _LONGEST_ROW
+        and len(request.calls) <= 3
+        and request.conversation.messages[0].content not in replayed
+    ]
+    return islice(Random(name).sample(requests, len(requests)), count)
+
+
+def _conversation(task: Mapping[str, Any]) -> Task[list[LabelledSlate]]:
+    """Follows a right candidate if there is one, and otherwise the reference."""
+    goal, rng, slates = Goal(task), Random(task["id"]), []
+    tools = build_catalogue(list(applications.tools_of(goal.application()).values())).schemas
+    conversation = Conversation(tools, (), task.get("system"))
+    for number, turn in enumerate(goal.turns):
+        conversation = conversation.extended(Message("user", turn["user"]))
+        for _ in range(_MOST_TURNS):
+            labeller = Labeller(goal, conversation)
+            # The answer after a change is seldom in doubt, so most such turns only teach the first look.
+            is_plain = bool(Situation(conversation, {}).changes) and not cues_of(turn["user"]).several
+            options = replace(_OPTIONS, candidates=1 if is_plain and rng.random() < _UNWEIGHED else None)
+            slates.append(slate := (yield from labelled_slate(conversation, labeller.is_right, options)))
+            made = [call for _, call in executed_calls(conversation)]
+            calling = [pair for pair in zip(slate.candidates, slate.right, strict=True) if pair[0].calls]
+            right = [each.calls for each, is_right in calling if is_right]
+            harmless = [
+                each.calls[:1]
+                for each, is_right in calling
+                if not is_right
+                and (each.source == FIRST or each.is_base_choice)
+                and goal.effect(made, each.calls[0], number) == "none"
+            ]
+            strays = harmless and conversation.messages[-1].role == "user" and rng.random() < _MISTAKES
+            calls = rng.choice(harmless) if strays else right[0] if right else labeller.reference_turn().calls
+            if not calls:
+                break
+            replay = Replay(goal.application, made)
+            results = [Message("tool", replay.execute(call)) for call in calls]
+            conversation = conversation.extended(Message("assistant", "", calls), *results)
+        else:
+            break
+        conversation = conversation.extended(Message("assistant", turn["reply"]))
+    return slates
