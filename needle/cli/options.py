@@ -64,6 +64,19 @@ def add_control_options(parser: argparse.ArgumentParser, seed_help: str = "the s
         metavar="S",
         help="give up on a tool after S seconds (default: never)",
     )
+    parser.add_argument(
+        "--candidates",
+        type=positive_int,
+        metavar="N",
+        help="weigh up to N calls in a turn that is in doubt; 1 weighs none (default: the weights' own)",
+    )
+    parser.add_argument(
+        "--confirm-below",
+        type=number_in("from 0 to 1", lambda value: 0 <= value <= 1),
+        metavar="P",
+        help="ask before a call that may change something if its confidence is below P; "
+        "0 never asks (default: the weights' own)",
+    )
     parser.add_argument("--thinking", action="store_true", help="let the model think before each turn")
     parser.add_argument(
         "--thinking-budget",
@@ -89,7 +102,16 @@ def add_result_option(parser: argparse.ArgumentParser, default: int | None = MAX
 
 
 def control_options(args: argparse.Namespace) -> dict[str, Any]:
-    names = "temperature", "top_k", "top_p", "seed", "tool_timeout", "thinking_budget"
+    names = (
+        "temperature",
+        "top_k",
+        "top_p",
+        "seed",
+        "tool_timeout",
+        "thinking_budget",
+        "candidates",
+        "confirm_below",
+    )
     return {name: getattr(args, name) for name in names} | {
         "thinking": bool(args.thinking or args.thinking_budget)
     }
