@@ -83,9 +83,9 @@ def declared_schema(function: Any) -> dict[str, Any] | None:
 
 
 def declared_read_only(function: Any) -> bool | None:
-    """What `tool` or an MCP server said of it, or of the function that it wraps."""
+    """What `tool` or an MCP server said of it, or of what it wraps. Filling in a record changes nothing."""
     declared = (getattr(layer, "__dict__", {}).get("_needle_read_only") for layer in layers(function))
-    return next((value for value in declared if value is not None), None)
+    return next((value for value in declared if value is not None), is_record(function) or None)
 
 
 def derive_schema(function: Any, name: str | None = None, description: str | None = None) -> dict[str, Any]:

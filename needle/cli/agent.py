@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterable
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -24,6 +25,7 @@ from needle.cli.options import (
 _NOT_EXECUTED = {
     "max_steps": "  (not executed: out of steps)",
     "repeated_call": "  (not executed: it has already failed twice)",
+    "needs_confirmation": "  (not executed: not confirmed)",
 }
 
 
@@ -78,6 +80,19 @@ class _Console:
             events = self.agent.stream(text, None, self._max_new_tokens, tokens=not quiet)
         else:
             events = self.agent._turn_events(text, self._max_new_tokens, not quiet)
+        response = self._show(events, quiet)
+        while response.get("stop_reason") == "needs_confirmation" and _confirms(response["text"], quiet):
+            run = self.agent._unconfirmed_run()
+            response = self._show(self.agent._stream(run, self._max_new_tokens, not quiet), quiet)
+        for step in response.get("steps", ()):
+            if step.get("shortened"):
+                warning = f"the model read only part of the result of {step['name']}; see --max-result-chars"
+                print(f"needle: warning: {warning}", file=sys.stderr)
+        for call in () if quiet else response["function_calls"]:
+            print(_signature(call) + _NOT_EXECUTED.get(response.get("stop_reason"), ""))
+        return response
+
+    def _show(self, events: Iterable[dict[str, Any]], quiet: bool) -> Response:
         line_is_open = False
         for event in events:
             if event["event"] == "text":
@@ -87,14 +102,17 @@ class _Console:
             elif event["event"] == "step" and not quiet:
                 print(f"{_signature(event['step'])} -> {excerpt(_json(event['result']), 400)}", flush=True)
             line_is_open = event["event"] == "text"
-        response = event["response"]
-        for step in response.get("steps", ()):
-            if step.get("shortened"):
-                warning = f"the model read only part of the result of {step['name']}; see --max-result-chars"
-                print(f"needle: warning: {warning}", file=sys.stderr)
-        for call in () if quiet else response["function_calls"]:
-            print(_signature(call) + _NOT_EXECUTED.get(response.get("stop_reason"), ""))
-        return response
+        return event["response"]
+
+
+def _confirms(question: str, quiet: bool) -> bool:
+    """Only a person at a terminal can agree. Piped input holds queries, and not answers."""
+    if not sys.stdin.isatty():
+        if not quiet:
+            print(question)
+        return False
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _tools(args: argparse.Namespace) -> Catalogue:

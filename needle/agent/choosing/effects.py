@@ -37,6 +37,8 @@ _ALSO_NOUNS = _words(
     record refund release reply report return run schedule set share transfer trash update upload"""
 )
 _READING_NOUNS = _words("count estimate filter forecast list preview query read view")
+_ARITHMETIC = _words("add average divide factorial mean multiply numbers power sqrt square subtract sum two")
+_OPERAND = re.compile(r"(?:[a-z]|num|numbers?|first|second|base|exponent|dividend|divisor)_?\d?")
 _SEVERAL = _words("and or then")
 _CHECKING = re.compile(r"(check|tell|say|report|return|give)s? (?!in\b|out\b|off\b|back\b)")
 _SIDE_EFFECT = re.compile(r"\b(?:and|or|then|also|this) (?:also |then |will )?(\w+)|(?:^|[.;] )(\w+)")
@@ -45,7 +47,17 @@ _RETURNED = re.compile(r"(?:the|all|every|everything|how|one|a single|current|fu
 
 
 def is_read_only(tool: Mapping[str, Any], declared: Mapping[str, bool]) -> bool:
-    return declared.get(tool["name"], _estimate(tool["name"], tool.get("description") or ""))
+    if tool["name"] in declared:
+        return declared[tool["name"]]
+    return _is_arithmetic(tool) or _estimate(tool["name"], tool.get("description") or "")
+
+
+def _is_arithmetic(tool: Mapping[str, Any]) -> bool:
+    """`add(a, b)` changes nothing, unlike `add(item)`."""
+    if not set(spelled(tool["name"]).split()) <= _ARITHMETIC:
+        return False
+    operands = tool["parameters"].get("properties", {})
+    return bool(operands) and all(_OPERAND.fullmatch(name) for name in operands)
 
 
 @lru_cache(maxsize=4096)
