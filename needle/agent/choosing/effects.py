@@ -86,7 +86,8 @@ def _has_side_effect(description: str) -> bool:
     for match in _SIDE_EFFECT.finditer(description):
         verb = _as_verb(match[1] or match[2])
         has_object = re.match(r" (it|them|the|an?|one|its|their)\b", description[match.end() :])
-        if verb in _ACTING and (has_object or (match[2] and verb not in _ALSO_NOUNS)):
+        opens_sentence = match[2] and (verb == "run" or verb not in _ALSO_NOUNS)
+        if verb in _ACTING - {"return"} and (has_object or opens_sentence):
             return True
     return False
 

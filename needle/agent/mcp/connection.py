@@ -189,6 +189,7 @@ def _enclosed(tool: dict[str, Any]) -> dict[str, Any]:
         "name": name,
         "description": tool.get("description") or tool.get("title"),
         "parameters": schema,
+        "annotations": tool.get("annotations"),
     }
     # The SDK reads the properties, because some of them ask to be repeated in HTTP headers.
     properties = schema.get("properties") if isinstance(schema, dict) else None

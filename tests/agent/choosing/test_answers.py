@@ -1,0 +1,118 @@
+"""The checks of an answer, and the report that replaces one that fails them."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from needle.agent.chat.conversation import Call, Conversation, Message
+from needle.agent.choosing.answers import falsehood, sound_part
+from needle.agent.choosing.candidates import Candidate, on_other_records
+from needle.agent.choosing.features import features
+from needle.agent.choosing.sentences import question, report
+from needle.agent.choosing.situation import Situation
+
+ID = {"properties": {"job_id": {"type": "string"}}, "required": ["job_id"]}
+TOOLS = tuple(
+    {"name": name, "description": "", "parameters": parameters}
+    for name, parameters in {"list_jobs": {}, "get_job": ID, "close_job": ID, "cancel_job": ID}.items()
+)
+JOBS = [
+    {"id": f"J-{n}", "title": title, "owner": "Ilse", "hours": 1.25}
+    for n, title in enumerate(["Bent fork", "Flat tyre", "Bell never rings"], 5)
+]
+LISTED = ("list_jobs", {}, JOBS)
+SHOWN = ("get_job", {"job_id": "J-7"}, JOBS[2])
+CLOSED = ("close_job", {"job_id": "J-5"}, {"ok": True, "receipt": "R-88"})
+FAILED = ("close_job", {"job_id": "J-9"}, {"error": "no job J-9"})
+
+
+def after(request, *steps):
+    messages = [Message("user", request)]
+    for name, arguments, result in steps:
+        messages += [Message("assistant", "", (Call(name, arguments),)), Message("tool", json.dumps(result))]
+    return Situation(Conversation(TOOLS, tuple(messages)), {})
+
+
+@pytest.mark.parametrize(
+    ("situation", "answer", "fault"),
+    [
+        (after("how many jobs?", LISTED), "There are 5 jobs.", "does not count 5"),
+        (after("how long is J-7?", SHOWN), "It takes 40 hours.", "the number 40"),
+        (after("who has J-7?", SHOWN), "It is with Marco.", "the name Marco"),
+        (after("get J-7", SHOWN), "The bell never rings, so I could not get J-7.", "every call succeeded"),
+        (
+            after("close J-7 if it is over 2 hours", SHOWN),
+            "1.25 is not over 2, so I closed it.",
+            "no call did",
+        ),
+        (after("close J-9", FAILED), "J-9 has been closed.", "no call did"),
+        (after("cancel the fork", LISTED, CLOSED), "I cancelled J-5.", "no call did"),
+        (after("close the tyre", LISTED, CLOSED), "I closed J-6.", "names J-6"),
+        (after("close the fork", LISTED), "I found it. I will close it now.", "promises"),
+        (after("is J-31 closed?", LISTED), "Yes, it is.", "says yes"),
+        (after("thanks!"), "I closed J-5.", "no call did"),
+    ],
+)
+def test_a_false_answer_is_caught(situation, answer, fault):
+    assert fault in falsehood(answer, situation)
+
+
+@pytest.mark.parametrize(
+    ("situation", "answer"),
+    [
+        (after("how many jobs?", LISTED), "There are three."),
+        (after("how long is J-7?", SHOWN), "About 1.2 hours."),
+        (after("close the fork", LISTED, CLOSED), "It took 1.25 hours, and I closed J-5 for Ilse."),
+        (after("close the saddle", LISTED), "There is no saddle job, so I closed nothing."),
+        (after("close J-9", FAILED), "I could not close J-9."),
+        (after("what is the capital of France?"), "It is Paris, with 2 million people."),
+    ],
+)
+def test_a_true_answer_stays_whole(situation, answer):
+    assert sound_part(answer, situation) == answer
+
+
+def test_an_answer_is_cut_before_what_it_makes_up_and_must_give_the_value():
+    assert sound_part("Ilse has it. She is in room 12.", after("who has J-7?", SHOWN)) == "Ilse has it."
+    situation = after("close J-5, what is the receipt?", CLOSED)
+    assert sound_part("I closed it and returned the receipt.", situation) == ""
+    assert report(situation) == 'Done: close job with job id "J-5". The result is: ok true, receipt R-88.'
+
+
+def test_an_invented_id_gives_way_to_the_record_that_fits():
+    guess, situation = Call("close_job", {"job_id": "J-123"}), after("the flat one is done", LISTED)
+    assert situation.has_unknown_id(guess)
+    assert list(on_other_records(guess, situation)) == [Call("close_job", {"job_id": "J-6"})]
+    assert not after("close job 123").has_unknown_id(guess)
+    assert after("close it", FAILED).has_unknown_id(Call("close_job", FAILED[1]))
+
+
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False)
+    | st.text(max_size=8)
+    | st.just("J-5"),
+    lambda inner: (
+        st.lists(inner, max_size=4) | st.dictionaries(st.sampled_from(["id", "a", "error", ""]), inner)
+    ),
+    max_leaves=12,
+)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(
+    result=VALUES,
+    value=VALUES,
+    request=st.sampled_from(["how many?", "close it", "is it J-5", ""]),
+    answer=st.text(),
+)
+def test_any_result_and_any_answer_can_be_read(result, value, request, answer):
+    situation, call = after(request, ("list_jobs", {}, result)), Call("close_job", {"job_id": value})
+    assert answer.startswith(sound_part(answer, situation))
+    assert report(situation) and question([call], situation).endswith("?")
+    candidates = [Candidate("first", (each,)) for each in (call, *on_other_records(call, situation))]
+    assert len(features(candidates, situation)) == len(candidates) + 1

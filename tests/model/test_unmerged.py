@@ -1,0 +1,89 @@
+"""Adapters that the engine applies per request, and prompts that share its steps."""
+
+import numpy as np
+import pytest
+
+from needle.agent.fetch import shared_model
+from needle.model.adapter import Factors, merged, write_adapter
+from needle.model.engine import Engine
+from needle.model.hub import locate
+from needle.model.loading import load_params
+from needle.model.names import modules
+from needle.model.request import Request
+from needle.model.unmerged import UnmergedAdapter
+
+
+@pytest.fixture(scope="module")
+def loaded(tiny_weights):
+    return load_params(locate(tiny_weights), dtype="float32")
+
+
+def random_adapter(config, seed, wanted):
+    rng = np.random.default_rng(seed)
+    draw = lambda *shape: rng.normal(0, 0.2, shape).astype(np.float32)  # noqa: E731
+    return {
+        name: Factors(
+            draw(seed + 2, module.leaves["weight"].shape[1]), draw(rows.stop - rows.start, seed + 2), 1.5
+        )
+        for module in modules(config)
+        for name, rows in module.parts
+        if module.layer is not None and module.leaves["weight"].ndim == 2 and wanted in name
+    }
+
+
+def prompt(length, seed=0):
+    return np.random.default_rng(seed).integers(4, 400, length).tolist()
+
+
+def decoded(engine, requests):
+    done = sorted((g for g in engine.stream(requests) if g.finished), key=lambda g: g.index)
+    return [(g.ids, pytest.approx([token.probability for token in g.output], rel=2e-3)) for g in done]
+
+
+def test_a_mixed_batch_equals_each_merged_model_alone(loaded):
+    config, params = loaded
+    adapters = [
+        {},
+        *(random_adapter(config, seed, part) for seed, part in enumerate(["", "1.self_attn.v_proj"])),
+    ]
+    unmerged = [None, *(UnmergedAdapter(adapter, config) for adapter in adapters[1:])]
+    prompts = [prompt(220), [*prompt(220), 5]]
+    engine = Engine(config, params, ())
+    requests = [Request(ids, 6, adapter=adapter) for adapter in unmerged for ids in prompts]
+    expected = [
+        (generation.ids, [token.probability for token in generation.output])
+        for adapter in adapters
+        for ids in prompts
+        for generation in [*Engine(config, merged(params, config, adapter), ()).stream([Request(ids, 6)])][
+            -1:
+        ]
+    ]
+    assert len({tuple(ids) for ids, _ in expected[::2]}) == 3
+    for _ in "computed", "from stored prefixes":
+        assert decoded(engine, requests) == expected
+
+
+def test_a_new_adapter_converts_nothing(loaded, tiny_weights, tmp_path, monkeypatch):
+    base = shared_model(tiny_weights, None)
+    monkeypatch.setattr("needle.model.loading.load_params", None)
+    write_adapter(tmp_path, random_adapter(loaded[0], 0, "q_proj"), str(tiny_weights), None)
+    model = shared_model(tmp_path, None)
+    assert model.engine is base.engine and model.format is base.format and model.adapter.blocks
+
+
+def test_a_short_prompt_passes_a_long_one_without_starving_it(loaded):
+    batch = Engine(*loaded, ()).batch()
+    long = batch.add(Request(prompt(1000), 1))
+    for seed in range(1, 4):
+        before, short = len(long.cache.tokens), Request(prompt(150, seed), 1)
+        assert batch.has_room(short)
+        assert [batch.add(short)] == batch.step()
+        assert len(long.cache.tokens) > before and not long.finished
+
+
+def test_the_rival_is_the_second_likeliest_token(loaded):
+    *_, generation = Engine(*loaded, ()).stream([Request(prompt(9), 4, alternatives=2)])
+    for token in generation.output:
+        assert (token.rival, np.log(token.rival_probability)) == pytest.approx(
+            token.alternatives[1], abs=1e-4
+        )
