@@ -391,3 +391,15 @@ invoke(tools["hang"], {{}}) if {bool(ending)} else input()
         process.communicate("\n", timeout=30)
     assert process.returncode == -(ending or 0)
     assert len(descendants) == 3 and not running(descendants)
+
+
+def test_a_read_only_hint_is_the_tools_declaration():
+    hints = {
+        "a": {"readOnlyHint": True},
+        "b": {"readOnlyHint": False},
+        "c": {"readOnlyHint": "yes"},
+        "d": None,
+    }
+    entry = scripted([{"name": name, "annotations": hint} for name, hint in hints.items()])
+    with catalogue_from(config(shop=entry)) as shop:
+        assert shop.read_only == {"a": True, "b": False}
