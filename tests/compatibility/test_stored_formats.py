@@ -26,6 +26,14 @@ def stored(name):
     return [json.loads(line) for line in text.splitlines()] if name.endswith(".jsonl") else json.loads(text)
 
 
+def as_released(value):
+    """Without the keys that evaluations have gained since."""
+    if isinstance(value, dict):
+        gained = "wrong_write_rate", "wrong_read_rate", "wrong_calls", "read_only"
+        return {key: as_released(inner) for key, inner in value.items() if key not in gained}
+    return list(map(as_released, value)) if isinstance(value, list) else value
+
+
 def test_data_rows_are_read_as_the_release_read_them():
     examples = read_examples("rows.jsonl", catalogue_from("tools.py"))
     assert {row.id: row.conversation.to_row() for row in examples} == stored("expected.json")["rows"]
@@ -72,10 +80,11 @@ def test_an_unfinished_training_run_resumes_from_its_checkpoint():
 
 def test_a_finished_evaluation_opens_and_gives_the_same_summary_again():
     summary, run = stored("evaluation/summary.json"), needle.load_evaluation("evaluation")
-    assert run.summary == summary and len(run.records) == 14
+    assert as_released(run.summary) == summary and len(run.records) == 14
+    assert run.summary["overall"]["wrong_write_rate"]["n"] == 14
     assert run.episodes == stored("evaluation/episodes.jsonl")
     assert "Episode success" in str(run) and "Episode success" in run._repr_html_()
-    assert needle.evaluate("rows.jsonl", "model", out="evaluation", **EVALUATION).summary == summary
+    assert needle.evaluate("rows.jsonl", "model", out="evaluation", **EVALUATION).summary == run.summary
 
 
 @pytest.mark.parametrize(
@@ -88,7 +97,7 @@ def test_an_unfinished_evaluation_resumes(folder, name):
         needle.evaluate("rows.jsonl", "model", out=folder, **EVALUATION),
         needle.load_evaluation("evaluation"),
     )
-    assert stored(f"{folder}/{name}.jsonl")[:3] == earlier and run.summary["complete"]
+    assert as_released(stored(f"{folder}/{name}.jsonl")[:3]) == earlier and run.summary["complete"]
     assert [record["predicted"] for record in run.records] == [
         record["predicted"] for record in whole.records
     ]

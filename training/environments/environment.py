@@ -57,6 +57,7 @@ class Environment:
     def code_identity(self) -> str:
         """A SHA-256 in hex of the environment's code, and of the user's own modules that it imports."""
         roots = [self.factory, getattr(self.factory, "__self__", None)]
+        roots += getattr(self.factory, "_code_files", ())  # those that no import statement leads to
         home = getattr(layers(self.factory)[-1], "__module__", None) or ""
         package = home.partition(".")[0]
         if package == "needle":  # the rest of Needle is a library, as it is for any other environment
@@ -116,9 +117,9 @@ def _named(source: str) -> tuple[Any, ModuleType | None]:
     if not place or not name or source.lower().endswith(".py"):
         raise DataError(f"an environment is {_FORMS}; got {source!r}")
     if place == "example":
-        from needle.training.environments.examples import ENVIRONMENTS
+        from needle.training.environments.examples import named_environments
 
-        module, members = None, dict(ENVIRONMENTS)
+        module, members = None, named_environments()
     else:
         module = _from_file(place) if place.lower().endswith(".py") else _from_module(place)
         members = vars(module)

@@ -5,7 +5,9 @@ response, so a caller that wraps it can record, replay or replace any turn.
 """
 
 import hashlib
-from collections.abc import Generator
+import json
+from collections import Counter
+from collections.abc import Generator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
@@ -13,6 +15,8 @@ from typing import Any
 from needle.agent.backend import Backend, TurnOptions, TurnRequest
 from needle.agent.chat.conversation import Conversation
 from needle.agent.choosing.answers import falsehood
+from needle.agent.choosing.effects import is_read_only
+from needle.agent.choosing.results import read_result
 from needle.agent.choosing.situation import Situation
 from needle.agent.decoding.response import Response
 from needle.agent.execution import check_timeout
@@ -21,7 +25,7 @@ from needle.agent.results import MAX_RESULT_CHARS
 from needle.agent.retrieval import Selector
 from needle.agent.run import Run, TurnNeeded
 from needle.training.environments.environment import Environment
-from needle.training.environments.instance import TIMEOUT, Fault, Instance
+from needle.training.environments.instance import TIMEOUT, Fault, Findings, Instance
 from needle.training.environments.tasks import Task, unread_request
 from needle.training.environments.worker import blocking, finished
 
@@ -50,12 +54,14 @@ class Episode:
         self.steps: list[dict[str, Any]] = []  # the calls, as in the response of `Needle.run`
         self.stop_reasons: list[str] = []  # one for each user turn that was played
         self.timeline: list[dict[str, Any]] = []  # unlike the conversation, it keeps the turns that failed
-        self.questions: list[dict[str, Any]] = []  # for each: "text", "calls" and whether it was "confirmed"
-        self.wrong_writes: list[str] | None = (
-            None  # the changes that nobody asked for, if the environment says
-        )
+        # Each has its "text", its "calls" and whether it was "confirmed", which is None if nobody answered.
+        self.questions: list[dict[str, Any]] = []
+        self.wrong_writes: list[str] | None = None  # the changes that nobody asked for, if that is known
+        self.right_writes: int | None = None  # how many changes were asked for and made, if that is known
+        self.right_writes_questioned: int | None = None
         self.false_answer: str | None = None  # how an answer contradicts the results, if one does
         self._confirm_below: float | None = 0
+        self._writes: list[dict[str, Any]] = []  # the calls that succeeded, of tools that may change things
         self._instance: Instance | None = None
 
     def play(
@@ -166,6 +172,7 @@ class Episode:
             while run.needs_confirmation and (yield from self._is_confirmed(run, instance, history)):
                 run.confirm()
                 yield from self._run(run, instance, history, options)
+            self._writes += _writes_of(run, self.conversation, options.read_only)
             stop_reason = run.response["stop_reason"]
             self.stop_reasons.append(stop_reason)
             self.answer = run.response["text"] if stop_reason == "answered" else ""
@@ -173,11 +180,24 @@ class Episode:
                 self.false_answer = falsehood(self.answer, Situation(history.asked, options.read_only))
             if not (yield from instance.end_user_turn(stop_reason)):
                 break
-        self.reward, self.success, self.explanation = yield from instance.reward(
-            self.answer, self.conversation
+        scores = yield from instance.reward(self.answer, self.conversation)
+        self._note_findings((yield from instance.findings()))
+        self.reward, self.success, self.explanation = scores  # last, since a fault must leave no reward
+
+    def _note_findings(self, findings: Findings) -> None:
+        self.wrong_writes, self.false_answer = (
+            findings.wrong_writes,
+            self.false_answer or findings.false_answer,
         )
-        self.wrong_writes, false_answer = yield from instance.findings()
-        self.false_answer = self.false_answer or false_answer
+        if any(question["confirmed"] is None for question in self.questions):
+            return  # nobody has said whether those calls were right
+        confirmed = [call for each in self.questions if each["confirmed"] for call in each["calls"]]
+        if findings.right_writes is not None:
+            self.right_writes = len(findings.right_writes)
+            self.right_writes_questioned = _shared(findings.right_writes, confirmed)
+        elif self.wrong_writes is not None:
+            self.right_writes = max(0, len(self._writes) - len(self.wrong_writes))
+            self.right_writes_questioned = min(self.right_writes, _shared(self._writes, confirmed))
 
     def _is_confirmed(self, run: Run, instance: Instance, history: History) -> Generator[Any, Any, bool]:
         text, calls = run.response["text"], run.response["function_calls"]
@@ -189,7 +209,7 @@ class Episode:
         else:
             history.leave_unconfirmed(text)
             self.conversation = history.conversation
-        return confirmed
+        return bool(confirmed)
 
     def _run(self, run: Run, instance: Instance, history: History, options: TurnOptions) -> _Playing:
         while need := run.need:
@@ -225,10 +245,26 @@ class Episode:
             "text": response["text"],
             "error": response["error"],
             "withdrawn_calls": response.get("withdrawn_calls"),
+            "withdrawn_text": response.get("withdrawn_text"),
             "unexecuted_calls": response["function_calls"] if is_last else None,
         }
         if is_last or any(event.values()):
             self.timeline.append({"event": "model"} | {key: value for key, value in event.items() if value})
+
+
+def _writes_of(run: Run, conversation: Conversation, declared: Mapping[str, bool]) -> list[dict[str, Any]]:
+    actions = {tool["name"] for tool in conversation.tools if not is_read_only(tool, declared)}
+    return [
+        {"name": step["name"], "arguments": step["arguments"]}
+        for step, outcome in zip(run.steps, run.outcomes, strict=True)
+        if step["name"] in actions and outcome.status == "ok" and not read_result(outcome.text).failed
+    ]
+
+
+def _shared(first: list[Any], second: list[Any]) -> int:
+    """How many calls are in both lists."""
+    ours, theirs = (Counter(json.dumps(call, sort_keys=True) for call in calls) for calls in (first, second))
+    return (ours & theirs).total()
 
 
 class _Unlimited:

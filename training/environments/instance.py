@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from needle.agent.catalogue import Catalogue, build_catalogue
 from needle.agent.chat.conversation import Conversation
@@ -32,6 +32,14 @@ _MOST_FAULT_CHARACTERS = 1_000
 
 class Fault(Exception):
     """The environment failed, so the episode says nothing about the model."""
+
+
+class Findings(NamedTuple):
+    """What `get_reward` has noted about the episode. Each is None if it has not."""
+
+    wrong_writes: list[str] | None
+    right_writes: list[Any] | None
+    false_answer: str | None
 
 
 class Instance:
@@ -87,24 +95,27 @@ class Instance:
     def read_only(self) -> dict[str, bool]:
         return self._catalogue.read_only
 
-    def confirms(self, calls: list[dict[str, Any]], conversation: Conversation) -> Waiting[bool]:
-        """The user's answer to a question. If the environment does not play the user, nobody answers."""
+    def confirms(self, calls: list[dict[str, Any]], conversation: Conversation) -> Waiting[bool | None]:
+        """The user's answer to a question, or None if the environment does not play the user."""
         if not (answer := getattr(self._object, "_confirms", None)):
-            return False
+            return None
         asking = partial(answer, copy.deepcopy(calls), conversation.to_row()["messages"])
         return bool((yield from self._call("_confirms", asking)))
 
-    def findings(self) -> Waiting[tuple[list[str] | None, str | None]]:
-        """The wrong writes and the false answer that `get_reward` has noted, if it notes them."""
-
-        def read() -> tuple[list[str] | None, str | None]:
-            writes, answer = (
-                getattr(self._object, name, None) for name in ("_wrong_writes", "_false_answer")
-            )
+    def findings(self) -> Waiting[Findings]:
+        def listed(name: str) -> list[Any] | None:
+            writes = getattr(self._object, name, None)
             if not isinstance(writes, list | tuple | set | None):
-                raise Fault(f"_wrong_writes must be a list, but is {_shown(writes)}")
-            listed = None if writes is None else [excerpt(jsonable(str(each))) for each in writes]
-            return listed, excerpt(jsonable(str(answer))) if answer else None
+                raise Fault(f"{name} must be a list, but is {_shown(writes)}")
+            return None if writes is None else list(writes)
+
+        def read() -> Findings:
+            wrong, answer = listed("_wrong_writes"), getattr(self._object, "_false_answer", None)
+            return Findings(
+                wrong and [excerpt(jsonable(str(each))) for each in wrong],
+                jsonable(listed("_right_writes")),
+                excerpt(jsonable(str(answer))) if answer else None,
+            )
 
         return (yield from self._call("_wrong_writes", read))
 

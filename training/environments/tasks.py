@@ -10,6 +10,7 @@ from needle.errors import DataError
 from needle.training.data.sources import Record, Source, read_records
 from needle.training.data.turns import read_chat
 from needle.training.data.values import fields_of, label_field, list_field, located, text_field
+from needle.training.environments import applications
 
 # What other formats call the request. The doubtful names may as well be state that the model must not see.
 _REQUEST_NAMES = ("query", "prompt", "question", "instruction", "userquery", "userprompt", "usermessage")
@@ -44,6 +45,19 @@ def read_tasks(source: Source | Iterable[Task]) -> list[Task]:
                 raise DataError(f"the id {task.id!r} is also that of {tasks[task.id].where}")
         tasks[task.id] = task
     return list(tasks.values())
+
+
+def refuse_training(rows: Iterable[dict[str, Any]]) -> None:
+    """Raises DataError if any of the tasks' rows is test data, even after it was saved to a file."""
+    development = applications.names(applications.DEVELOPMENT)
+    for row in rows:
+        if "bfcl" in row:
+            raise DataError("BFCL is test data: neither train on it nor choose a checkpoint by it")
+        if "turns" in row and isinstance(name := row.get("application"), str) and name in development:
+            raise DataError(
+                f"{name} is a development application: neither train on it nor choose a checkpoint by it. "
+                "example:applications/train has others for that"
+            )
 
 
 def unread_request(task: Task, shown: str) -> str | None:
@@ -91,10 +105,8 @@ def _records(source: Any) -> Iterator[Record]:
         from needle.training.environments import examples
 
         name, _, split = source.removeprefix("example:").partition("/")
-        if name not in examples.ENVIRONMENTS or split not in ("train", "test"):
-            names = ", ".join(examples.ENVIRONMENTS)
-            raise DataError(f"{source}: write example:NAME/train or example:NAME/test, with one of {names}")
-        rows: Iterable[Mapping[str, Any]] = examples.tasks(name, split)
+        with located(source):
+            rows: Iterable[Mapping[str, Any]] = examples.tasks(name, split)
     elif is_bfcl_multi_turn(source):
         from needle.training.evaluation import bfcl_multi_turn
 

@@ -1,23 +1,18 @@
 """Reads BFCL's multi-turn categories as tasks. They are test data, and are never trained on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from needle.errors import DataError, NeedleError
+from needle.training.environments.tasks import refuse_training as refuse_training
 from needle.training.evaluation.bfcl import data_folder, read_lines, read_rows, tool_schemas
 from needle.training.evaluation.bfcl_environment import BACK_ENDS, BfclMultiTurn, bfcl_module
 
 
 def environment(source: str) -> type:
     return BfclMultiTurn
-
-
-def refuse_training(rows: Iterable[dict[str, Any]]) -> None:
-    """Raises DataError if any of the tasks' rows is BFCL's, even after it was saved to a file."""
-    if any("bfcl" in row for row in rows):
-        raise DataError("BFCL is test data: neither train on it nor choose a checkpoint by it")
 
 
 def tasks(source: str) -> Iterator[dict[str, Any]]:

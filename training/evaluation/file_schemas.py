@@ -89,6 +89,7 @@ class _ScoredTurn(TypedDict):
     response: _StoredResponse
     correct: bool
     failure: _Failure | None
+    wrong_calls: NotRequired[list[_Text]]
     arguments: dict[
         _Text, Annotated[list[_Count], Field(min_length=3, max_length=3), AfterValidator(_consistent)]
     ]
@@ -99,6 +100,7 @@ class RecordLine(TypedDict):
     id: _Text
     category: _Text | None
     tools: list[_Text]
+    read_only: NotRequired[list[_Text]]
     turns: Annotated[list[_ScoredTurn], Field(min_length=1)]
 
 
@@ -141,6 +143,8 @@ class _Figures(TypedDict):
     missed_call_rate: _CheckedEstimate
     format_failure_rate: _CheckedEstimate
     invalid_call_rate: _CheckedEstimate
+    wrong_write_rate: NotRequired[_CheckedEstimate]
+    wrong_read_rate: NotRequired[_CheckedEstimate]
     auroc: _CheckedEstimate
     calibration_error: _CheckedEstimate
 
@@ -194,7 +198,14 @@ class _ModelEvent(TypedDict):
     text: NotRequired[_Text]
     error: NotRequired[_Text]
     withdrawn_calls: NotRequired[list[_StoredCall]]
+    withdrawn_text: NotRequired[_Text]
     unexecuted_calls: NotRequired[list[_StoredCall]]
+
+
+class _Question(TypedDict):
+    text: _Text
+    calls: list[_StoredCall]
+    confirmed: bool | None
 
 
 def _begins_with_the_user(timeline: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -215,6 +226,11 @@ class _PlayedEpisode(TypedDict):
         AfterValidator(_begins_with_the_user),
     ]
     task_sha256: _Text
+    questions: NotRequired[list[_Question]]
+    wrong_writes: NotRequired[list[_Text] | None]
+    right_writes: NotRequired[_Count | None]
+    right_writes_questioned: NotRequired[_Count | None]
+    false_answer: NotRequired[_Text | None]
 
 
 class TaskEpisodeLine(_PlayedEpisode):
@@ -248,6 +264,11 @@ class _TaskFigures(TypedDict):
     steps: _StoredEstimate
     tool_errors: _StoredEstimate
     tool_error_rate: _StoredEstimate
+    success_unasked: NotRequired[_CheckedEstimate]
+    wrong_writes: NotRequired[_CheckedEstimate]
+    questions: NotRequired[_CheckedEstimate]
+    right_writes_questioned: NotRequired[_CheckedEstimate]
+    false_answers: NotRequired[_CheckedEstimate]
 
 
 class TaskSummaryFile(TypedDict):

@@ -146,8 +146,9 @@ class RunFolder:
                 stored = self.settings()
                 if scoring_of(stored) >= SCORING:
                     upgrade = None
-                elif upgrade:  # such a run has not recorded its code, so it takes on today's
-                    stored["options"] |= {name: settings["options"][name] for name in ("scoring", "code")}
+                elif upgrade:  # such a run has not recorded these, so it takes on today's
+                    unrecorded = "scoring", "code", "read_only"
+                    stored["options"] |= {name: settings["options"][name] for name in unrecorded}
                 if difference := first_difference(stored, settings):
                     raise DataError(f"{self.path} holds a run with {difference}: choose another folder")
                 if upgrade:

@@ -109,6 +109,17 @@ def mean_of(estimates: Sequence[Estimate]) -> Estimate:
     return _estimate(mean, mean - below, mean + above, sum(estimate["n"] for estimate in estimates))
 
 
+def difference_of(a: Estimate, b: Estimate) -> Estimate:
+    """`b` minus `a`, for proportions whose trials cannot be paired. MOVER combines their intervals."""
+    n = min(a["n"], b["n"])
+    if not n:
+        return undefined()
+    gain = b["value"] - a["value"]
+    below = hypot(b["value"] - b["low"], a["high"] - a["value"])
+    above = hypot(b["high"] - b["value"], a["value"] - a["low"])
+    return _estimate(gain, gain - below, gain + above, n, floor=-1.0)
+
+
 def auroc(confidence: np.ndarray, correct: np.ndarray, row: np.ndarray) -> Estimate:
     """The area under the ROC curve. All three arrays are [turns].
 

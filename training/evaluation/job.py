@@ -80,6 +80,7 @@ class Job:
                 "temperature": sampling.temperature or None,
                 "top_k": sampling.top_k,
                 "top_p": sampling.top_p,
+                "candidates": self.options.candidates,
                 "thinking_budget": self.options.thinking_budget or None,
                 "tool_timeout": jsonable(self.tool_timeout),  # it may be infinite
                 "max_result_chars": None

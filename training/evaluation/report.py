@@ -10,14 +10,16 @@ from typing import Any
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
+from needle.training.evaluation.conduct import concern, with_findings
 from needle.training.evaluation.folder import EPISODES, RECORDS, UNSCORED, RunFolder
+from needle.training.evaluation.harm import WRONG_WRITE, turns_with_harm
 from needle.training.evaluation.scoring import predicted_calls
 from needle.training.evaluation.tables import cells, headline, label, task_headline, task_label
 from needle.training.evaluation.unscored import unscored_groups
 
 # These keep the page quick to open however large the run is. The folder's other files hold everything.
 _FAILURES_PER_CLASS = 150
-_FAILED_EPISODES = 1_000
+_SHOWN_EPISODES = 1_000
 _TABLE_ROWS = 300
 _MATRIX_TOOLS = 16
 _EXCERPT = 1200
@@ -41,18 +43,21 @@ def render_report(folder: RunFolder, summary: dict[str, Any]) -> str:
 
 
 def render_task_report(folder: RunFolder, summary: dict[str, Any]) -> str:
-    def failed() -> Iterable[dict[str, Any]]:
-        return (episode | {"row": None} for episode in folder.counted_episodes() if not episode["success"])
+    def notable() -> Iterable[dict[str, Any]]:
+        episodes = map(with_findings, folder.counted_episodes())
+        return (episode | {"row": None} for episode in episodes if concern(episode) is not None)
 
     # If they do not all fit, one failure of each task says more than many failures of a few.
-    shown = heapq.nsmallest(_FAILED_EPISODES, failed(), lambda episode: (episode["sample"], episode["index"]))
+    shown = heapq.nsmallest(
+        _SHOWN_EPISODES, notable(), lambda each: (concern(each), each["sample"], each["index"])
+    )
     return _render(
         "task_report.html.jinja",
         folder,
         summary=summary,
         headline=task_headline(summary),
-        failures=sorted(shown, key=lambda episode: episode["index"]),
-        failure_count=sum(1 for _ in failed()),
+        episodes=sorted(shown, key=lambda episode: (concern(episode), episode["index"])),
+        episode_count=sum(1 for _ in notable()),
     )
 
 
@@ -91,17 +96,17 @@ def _matrix(confusion: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _first_failures(records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The earliest failures of each class, in the data's order."""
-    heaps: dict[str, list[tuple[int, int, dict[str, Any]]]] = defaultdict(list)
+    """Some failures of each class: first the wrong writes and then the others, in the data's order."""
+    heaps: dict[str, list[tuple[bool, int, int, dict[str, Any]]]] = defaultdict(list)
     for record in records:
-        for number, turn in enumerate(record["turns"], 1):
+        for number, turn in enumerate(turns_with_harm(record), 1):
             if turn["failure"] is None:
                 continue
             row = {"id": record["id"], "number": number, "of": len(record["turns"])}
             entry = turn | row | {"predicted": predicted_calls(turn["response"])}
             heap = heaps[turn["failure"]]
             push = heapq.heappush if len(heap) < _FAILURES_PER_CLASS else heapq.heappushpop
-            push(heap, (-record["index"], -number, entry))
+            push(heap, (turn["harm"] == WRONG_WRITE, -record["index"], -number, entry))
     return [entry for *_, entry in sorted((item for heap in heaps.values() for item in heap), reverse=True)]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from needle.agent.catalogue import Catalogue
 from needle.training.evaluation.checked_cases import CheckedCases
 from needle.training.evaluation.folder import EPISODES, RECORDS, RunFolder
+from needle.training.evaluation.harm import read_only_names
 from needle.training.evaluation.matching import Matcher
 from needle.training.evaluation.replay import NO_RESULT, recorded_calls
 from needle.training.evaluation.scoring import score_turn
@@ -16,9 +17,12 @@ def rescore(folder: RunFolder, checked: CheckedCases, catalogue: Catalogue) -> N
     records = {record["index"]: record for record in folder.read(RECORDS)}
     episodes = {episode["index"]: episode for episode in folder.read(EPISODES)}
     changed = outdated = 0
+    declared = catalogue.read_only
     for index, case in checked.cases(folder.recorded(RECORDS) | folder.recorded(EPISODES)):
         matcher = Matcher(case.conversation.tools, catalogue)
-        for turn in records[index]["turns"] if index in records else ():
+        if record := records.get(index):
+            record["read_only"] = read_only_names(record["tools"], case.conversation.tools, declared)
+        for turn in record["turns"] if record else ():
             verdict = score_turn(turn["expected"], turn["response"], matcher)
             changed += verdict["correct"] != turn["correct"]
             turn.update(verdict)

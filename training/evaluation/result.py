@@ -17,6 +17,7 @@ from needle.training.evaluation.folder import (
     record_files,
     records_per_row,
 )
+from needle.training.evaluation.harm import turns_with_harm
 from needle.training.evaluation.report import render_report
 from needle.training.evaluation.scoring import predicted_calls
 from needle.training.evaluation.summary import summarise
@@ -24,16 +25,21 @@ from needle.training.evaluation.tables import cells, headline, label, text_table
 from needle.training.evaluation.unscored import unscored_counts, unscored_text
 
 MOST_CATEGORIES_PRINTED = 30
+_OCCASIONAL_KEYS = ("decline", "candidates", "withdrawn_text")  # of a response
 
 
 class Evaluation:
     """The `summary`, `settings`, `records` and `episodes` of a run. It prints and displays itself."""
+
+    _NEWEST_METRIC, _COUNT = "wrong_write_rate", "turns"
 
     def __init__(self, folder: RunFolder, summary: dict[str, Any] | None = None) -> None:
         self._folder = folder
         self.settings = folder.settings()
         state = {} if summary else {"version": VERSION, "complete": not folder.records_left()}
         self.summary: dict[str, Any] = summary or state | self._figures(folder)
+        if summary and self._NEWEST_METRIC not in summary["overall"]:
+            self._add_newer_metrics()
 
     @classmethod
     def finish(cls, folder: RunFolder) -> Self:
@@ -60,13 +66,14 @@ class Evaluation:
                 "query": turn["query"],
                 "correct": turn["correct"],
                 "failure": turn["failure"],
+                "harm": turn["harm"],
                 "expected": turn["expected"],
                 "predicted": predicted_calls(turn["response"]),
                 **{key: turn["response"][key] for key in ("text", "confidence", "error", "error_code")},
-                **{key: turn["response"][key] for key in ("decline",) if key in turn["response"]},
+                **{key: turn["response"][key] for key in _OCCASIONAL_KEYS if key in turn["response"]},
             }
             for record in self._in_order(RECORDS)
-            for number, turn in enumerate(record["turns"], 1)
+            for number, turn in enumerate(turns_with_harm(record), 1)
         ]
 
     @cached_property
@@ -78,6 +85,15 @@ class Evaluation:
     def unscored(self) -> list[dict[str, Any]]:
         """The rows and episodes that have no score, each with its `id`, its `cause` and the `error`."""
         return sorted(self._folder.read(UNSCORED), key=lambda entry: entry["index"])
+
+    def _add_newer_metrics(self) -> None:
+        """A summary of release 0.1.0 keeps its figures, and gains those that its records allow."""
+        stored, computed = self.summary, self._figures(self._folder)
+        if computed[self._COUNT] != stored[self._COUNT]:  # some records are lost
+            return
+        stored["overall"] = computed["overall"] | stored["overall"]
+        for kind in "categories", "tools":
+            stored[kind] = {name: computed[kind].get(name, {}) | own for name, own in stored[kind].items()}
 
     def _in_order(self, name: str) -> list[dict[str, Any]]:
         if self.summary["complete"] and name in record_files(self.settings):

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from needle.agent.backend import Backend, TurnOptions, respond_all
 from needle.agent.catalogue import Catalogue, catalogue_from
 from needle.agent.chat.conversation import Conversation
+from needle.agent.decoding.response import without_internals
 from needle.agent.retrieval import Selector
 from needle.errors import DataError
 from needle.training.code_identity import code_identity
@@ -21,6 +23,7 @@ from needle.training.evaluation.cases import Case, read_cases, with_system
 from needle.training.evaluation.checked_cases import CheckedCases
 from needle.training.evaluation.episodes import play_episodes, require_functions
 from needle.training.evaluation.folder import EPISODES, FORMAT, RECORDS
+from needle.training.evaluation.harm import read_only_names
 from needle.training.evaluation.job import Job
 from needle.training.evaluation.matching import Matcher
 from needle.training.evaluation.rescoring import rescore
@@ -54,6 +57,8 @@ def _tools_code(tools: Any, catalogue: Catalogue) -> str:
 
 def _evaluate_rows(job: Job, tools: Catalogue | None, episodes: bool, code: str | None) -> Evaluation:
     bfcl, catalogue = is_bfcl(job.data), tools or Catalogue()
+    declared = catalogue.read_only
+    job = replace(job, options=replace(job.options, read_only=declared))
     cases = read_bfcl(job.data) if bfcl else read_cases(job.data, tools)
     if episodes and catalogue.functions:
         cases = require_functions(cases, catalogue)
@@ -63,7 +68,9 @@ def _evaluate_rows(job: Job, tools: Catalogue | None, episodes: bool, code: str 
         job.selector.check_pinned(checked.tool_names)
         chosen = job.choose(checked.draws, checked.strata if bfcl else None)
         upgrade = partial(rescore, checked=checked, catalogue=catalogue)
-        with job.folder(FORMAT, checked.sha256, chosen, upgrade, episodes=episodes, code=code) as folder:
+        with job.folder(
+            FORMAT, checked.sha256, chosen, upgrade, episodes=episodes, code=code, read_only=declared or None
+        ) as folder:
             left = chosen & ~folder.recorded(RECORDS)
             records = score_rows(checked.cases(left), job.backend, job.selector, job.options, catalogue)
             job.record(folder, RECORDS, map(_stored, records), int(chosen.sum()), int(left.sum()))
@@ -79,6 +86,7 @@ def _stored(record: dict[str, Any]) -> dict[str, Any]:
     for turn in record["turns"]:
         if turn["response"]["error_code"] == ENDPOINT_ERROR:
             return unscored_entry(record, "row", ENDPOINT_ERROR, turn["response"]["error"])
+        turn["response"] = without_internals(turn["response"])
     return record
 
 
@@ -116,7 +124,9 @@ def score_rows(
         matcher = Matcher(record["tools"], catalogue)
         turn.update(response=response, **score_turn(turn["expected"], response, matcher))
         if all("response" in each for each in record["turns"]):
-            yield record | {"tools": _offered(record["tools"], record["turns"])}
+            offered = _offered(record["tools"], record["turns"])
+            read_only = read_only_names(offered, record["tools"], options.read_only)
+            yield record | {"tools": offered, "read_only": read_only}
 
 
 def _offered(tools: Iterable[dict[str, Any]], turns: list[dict[str, Any]]) -> list[str]:

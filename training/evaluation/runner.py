@@ -7,6 +7,7 @@ from typing import Any
 
 from needle.agent.backend import Backend, TurnOptions
 from needle.agent.chat.chat_format import load_chat_format
+from needle.agent.choosing.confirmation import check_choice_settings
 from needle.agent.decoding.thinking import check_thinks, checked_budget
 from needle.agent.endpoint.backend import EndpointBackend
 from needle.agent.execution import check_result_cap, check_timeout
@@ -54,6 +55,8 @@ def evaluate(
     top_p: float | None = None,
     tool_timeout: float | None = None,
     max_result_chars: int | None = None,
+    candidates: int | None = None,
+    confirm_below: float | None = None,
     thinking: bool = False,
     thinking_budget: int | None = None,
     max_tools: int | None = None,
@@ -77,14 +80,18 @@ def evaluate(
 
     With an `environment`, the rows are tasks, and each is played `samples` times. `temperature` is 1 by
     default for several samples, and otherwise 0. `save_episodes` names a file for the episodes as data rows.
+    A task's run stops to ask as `Needle.run` does, and only the environment's `_confirms` can answer.
 
     With `endpoint` and `model`, an OpenAI-compatible server takes the place of `weights`; see
     docs/endpoints.md. The other arguments are those of `Needle`.
     """
     _check_counts(limit=limit, max_new_tokens=max_new_tokens, samples=samples, max_steps=max_steps)
+    check_choice_settings(confirm_below, candidates)
     if endpoint is not None:
-        if weights is not None or quantize is not None or not constrained:
-            raise DataError("weights, quantize and no-grammar are for a local model: drop them, or endpoint")
+        if weights is not None or quantize is not None or candidates is not None or not constrained:
+            raise DataError(
+                "weights, quantize, candidates and no-grammar are for a local model: drop them, or endpoint"
+            )
         _backend = EndpointBackend(
             endpoint, model, concurrency=concurrency, timeout=timeout, api_key_env=api_key_env
         )
@@ -96,8 +103,10 @@ def evaluate(
     usual_chars = MAX_RESULT_CHARS
     environment = own_environment(data) if environment is None else environment
     if environment is None:
-        if samples != 1 or max_steps is not None or save_episodes is not None:
-            raise DataError("samples, max_steps and save_episodes are for tasks, so they need an environment")
+        if samples != 1 or any(each is not None for each in (max_steps, confirm_below, save_episodes)):
+            raise DataError(
+                "samples, max_steps, confirm_below and save_episodes are for tasks, and need an environment"
+            )
     elif tools is not None or episodes:
         raise DataError(
             "an environment has its own tools, and always plays episodes: drop tools and episodes"
@@ -123,7 +132,11 @@ def evaluate(
         or LocalBackend(weights, constrained=constrained, quantize=quantize, max_context=max_context),
         selector=Selector(max_tools, pinned_tools, tool_index_path),
         options=TurnOptions(
-            max_new_tokens or usual_tokens, sampling=sampling, seed=seed, thinking_budget=budget
+            max_new_tokens or usual_tokens,
+            sampling=sampling,
+            seed=seed,
+            thinking_budget=budget,
+            candidates=candidates and int(candidates),
         ),
         tool_timeout=check_timeout(tool_timeout),
         max_result_chars=check_result_cap(usual_chars if max_result_chars is None else max_result_chars),
@@ -137,9 +150,8 @@ def evaluate(
     )
     if environment is None:
         return evaluate_rows(job, tools, episodes)
-    result = evaluate_tasks(
-        job, environment, samples, max_steps or environment.setting("max_steps", MAX_STEPS)
-    )
+    max_steps = max_steps or environment.setting("max_steps", MAX_STEPS)
+    result = evaluate_tasks(job, environment, samples, max_steps, confirm_below and float(confirm_below))
     if save_episodes is not None:
         write_episodes(result.episodes, save_episodes)
     return result

@@ -52,9 +52,10 @@ def call_names(calls: Expected) -> list[str]:
 def score_turn(
     expected: Expected, response: dict[str, Any], matcher: Matcher = _AS_WRITTEN
 ) -> dict[str, Any]:
-    """Gives `correct`, the `failure` class and `arguments`.
+    """Gives `correct`, the `failure` class, `arguments` and `wrong_calls`.
 
     `arguments` has three counts for each tool: its right, predicted and expected arguments.
+    `wrong_calls` names the calls that the agent would execute, and that match no expected call.
     """
     predicted = predicted_calls(response)
     fits = {} if expected is None else _fits_by_tool(expected, predicted, matcher)
@@ -72,7 +73,15 @@ def score_turn(
         ]
         for name, group in fits.items()
     }
-    return {"correct": failure is None, "failure": failure, "arguments": arguments}
+    wrong = (
+        _unmatched(expected, response["function_calls"], matcher) if failure and expected is not None else []
+    )
+    return {
+        "correct": failure is None,
+        "failure": failure,
+        "arguments": arguments,
+        "wrong_calls": call_names(wrong),
+    }
 
 
 def _failure(
@@ -88,15 +97,17 @@ def _failure(
     if wanted != called:
         miscounted = len(wanted) != len(called) and not set(wanted).isdisjoint(called)
         return "wrong_call_count" if miscounted else "wrong_tool"
-    if _all_matched(expected, predicted, matcher):
+    if not _unmatched(expected, predicted, matcher):
         return None
     if any(fit.missing for fit in fits):
         return "missing_argument"
     return "extra_argument" if any(fit.extra for fit in fits) else "wrong_argument"
 
 
-def _all_matched(expected: list[dict[str, Any]], predicted: list[dict[str, Any]], matcher: Matcher) -> bool:
-    """Matches each expected call with the first unmatched call that fits, as BFCL does.
+def _unmatched(
+    expected: list[dict[str, Any]], predicted: list[dict[str, Any]], matcher: Matcher
+) -> list[dict[str, Any]]:
+    """The predicted calls that are left once each expected call has taken the first that fits, as in BFCL.
 
     When calls are compared by equality, this greedy matching finds a full match whenever there is one.
     """
@@ -106,9 +117,7 @@ def _all_matched(expected: list[dict[str, Any]], predicted: list[dict[str, Any]]
             if call["name"] == wanted["name"] and _fit(wanted, call["arguments"], matcher).exact:
                 del free[place]
                 break
-        else:
-            return False
-    return True
+    return free
 
 
 def _fits_by_tool(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from needle.training.evaluation import intervals
+from needle.training.evaluation.harm import WRONG_READ, WRONG_WRITE, turns_with_harm
 from needle.training.evaluation.intervals import Ratio
 from needle.training.evaluation.scoring import FAILURES, call_names, predicted_calls
 
@@ -22,7 +23,8 @@ RATES = (
     "format_failure_rate",
     "invalid_call_rate",
 )
-METRICS = (*RATES, "auroc", "calibration_error")
+_HARM_RATES = ("wrong_write_rate", "wrong_read_rate")
+METRICS = (*RATES, *_HARM_RATES, "auroc", "calibration_error")
 EPISODE_METRICS = ("success", "right_results", "stopped")
 
 TurnRecord = dict[str, Any]
@@ -64,6 +66,8 @@ class _Tally:
         if not self._covers(turn):
             return
         yield "exact_match", turn["correct"], 1
+        yield "wrong_write_rate", turn["harm"] == WRONG_WRITE, 1
+        yield "wrong_read_rate", turn["harm"] == WRONG_READ, 1
         yield "format_failure_rate", failure in ("truncated", "format_failure"), 1
         yield "invalid_call_rate", turn["response"]["error_code"] == "invalid_call", 1
         if expected != []:
@@ -76,7 +80,7 @@ class _Tally:
     def figures(self) -> dict[str, Any]:
         row = np.unique(np.asarray(self.rows), return_inverse=True)[1]
         scored = np.asarray(self.confidences), np.asarray(self.verdicts, bool), row
-        return {name: self.ratios[name].proportion() for name in RATES} | {
+        return {name: self.ratios[name].proportion() for name in (*RATES, *_HARM_RATES)} | {
             "auroc": intervals.auroc(*scored),
             "calibration_error": intervals.calibration_error(*scored),
             "failures": {
@@ -114,7 +118,7 @@ def summarise(records: Iterable[dict[str, Any]], episodes: Iterable[dict[str, An
     tools: dict[str, _Tally] = {}
     confusion: Counter[tuple[str | None, str | None]] = Counter()
     for record in records:
-        turns = record["turns"]
+        turns = turns_with_harm(record)
         groups = [overall, *(tools.setdefault(name, _Tally(name)) for name in _tools_concerned(record))]
         if record["category"] is not None:
             groups.append(categories[record["category"]])

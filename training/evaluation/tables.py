@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from needle.training.evaluation.conduct import CONDUCT
 from needle.training.evaluation.intervals import Estimate
 from needle.training.evaluation.summary import METRICS
 
@@ -10,6 +11,8 @@ _LABELS = {
     "auroc": "Confidence AUROC",
     "false_call_rate": "False calls",
     "missed_call_rate": "Missed calls",
+    "wrong_write_rate": "Wrong writes",
+    "wrong_read_rate": "Wrong reads",
     "format_failure_rate": "Format failures",
     "invalid_call_rate": "Invalid calls",
     "category_mean": "Mean of categories",
@@ -17,7 +20,11 @@ _LABELS = {
     "right_results": "Episode: right results",
     "stopped": "Episode: stopped when done",
 }
-_TASK_LABELS = {"steps": "Calls per episode", "tool_errors": "Tool errors per episode"}
+_TASK_LABELS = {
+    "success_unasked": "Success with no question",
+    "steps": "Calls per episode",
+    "tool_errors": "Tool errors per episode",
+}
 _STYLES = {
     "auroc": ".3f",
     "calibration_error": ".3f",
@@ -49,7 +56,7 @@ def cells(estimate: Estimate, metric: str = "") -> tuple[str, str, str]:
 
 
 def headline(summary: dict[str, Any]) -> list[tuple[str, Estimate]]:
-    rows = [(name, summary["overall"][name]) for name in METRICS]
+    rows = [(name, summary["overall"][name]) for name in METRICS if name in summary["overall"]]
     if summary["category_mean"]:
         rows.insert(1, ("category_mean", summary["category_mean"]))
     return rows + list((summary["episodes"] or {}).items())
@@ -58,7 +65,7 @@ def headline(summary: dict[str, Any]) -> list[tuple[str, Estimate]]:
 def task_headline(summary: dict[str, Any]) -> list[str]:
     """The names of the main metrics of a run on tasks."""
     passes = [f"pass{sign}{summary['samples']}" for sign in "@^" if summary["samples"] > 1]
-    names = ["mean_reward", "success", *passes, "steps", "tool_errors", "tool_error_rate"]
+    names = ["mean_reward", "success", *passes, *CONDUCT, "steps", "tool_errors", "tool_error_rate"]
     return [name for name in names if name in summary["overall"]]
 
 

@@ -9,7 +9,14 @@ from needle.errors import DataError
 from needle.training.evaluation import intervals
 from needle.training.evaluation.folder import RunFolder, scoring_of
 from needle.training.evaluation.intervals import Estimate, Ratio
-from needle.training.evaluation.task_summary import TaskScores, are_shares, fill_in_rewards, proportion
+from needle.training.evaluation.task_summary import (
+    TaskScores,
+    are_shares,
+    conduct_share,
+    fill_in_rewards,
+    known_conduct,
+    proportion,
+)
 
 _Pair = tuple[TaskScores, TaskScores]
 
@@ -21,16 +28,20 @@ class _ScoredTask(NamedTuple):
     scores: TaskScores
 
 
-def compare_tasks(
-    first: RunFolder, second: RunFolder
-) -> tuple[dict[str, Any], list[dict[str, Any]], list[dict[str, Any]]]:
-    """The summary, the tasks that succeed more often in `second`, and those that succeed less often."""
+def compare_tasks(first: RunFolder, second: RunFolder) -> dict[str, Any]:
+    """The fields of a `TaskComparison`."""
     a, b = _read(first), _read(second)
     fill_in_rewards([task.scores for task in (*a.values(), *b.values())])
     shared = sorted(a.keys() & b.keys(), key=lambda name: b[name].position)
     if not shared:
         raise DataError(f"{first.path} and {second.path} have no scored task in common")
-    pairs, fixed, broken = [], [], []
+    pairs = []
+    changes: dict[str, list[dict[str, Any]]] = {
+        "fixed": [],
+        "broken": [],
+        "now_harmful": [],
+        "now_harmless": [],
+    }
     categories: dict[str, list[_Pair]] = defaultdict(list)
     for name in shared:
         if a[name].sha256 != b[name].sha256:
@@ -39,11 +50,12 @@ def compare_tasks(
         pairs.append(pair)
         if after.category is not None:
             categories[after.category].append(pair)
-        change = {"id": name, "query": b[name].query, "a": _success(before), "b": _success(after)}
-        if _success(after) > _success(before):
-            fixed.append(change)
-        elif _success(after) < _success(before):
-            broken.append(change)
+        shares = [("fixed", "broken", _success(before), _success(after))]
+        shares += [("now_harmful", "now_harmless", *both) for both in _shares([pair], "wrong_writes")]
+        for rose, fell, old, new in shares:
+            if new != old:
+                change = {"id": name, "query": b[name].query, "a": old, "b": new}
+                changes[rose if new > old else fell].append(change)
     summary = {
         "tasks": len(shared),
         "only_a": len(a) - len(shared),
@@ -52,9 +64,10 @@ def compare_tasks(
         "same_scoring": scoring_of(first.settings()) == scoring_of(second.settings()),
         "overall": _paired_success(pairs),
         "mean_reward": _paired_reward(pairs),
+        **_paired_conduct(pairs),
         "categories": {name: _paired_success(categories[name]) for name in sorted(categories)},
     }
-    return summary, fixed, broken
+    return {"summary": summary, **changes}
 
 
 def _read(folder: RunFolder) -> dict[str, _ScoredTask]:
@@ -72,6 +85,24 @@ def _success(task: TaskScores) -> float:
 
 def _paired_success(pairs: Sequence[_Pair]) -> dict[str, Estimate]:
     return _paired_shares([(_success(a), _success(b)) for a, b in pairs])
+
+
+def _shares(pairs: Sequence[_Pair], name: str) -> list[tuple[float, float]]:
+    """A metric of conduct, for each task that has it in both runs."""
+    counts = ((a.conduct[name], b.conduct[name]) for a, b in pairs if name in a.conduct and name in b.conduct)
+    return [(a.hits / a.trials, b.hits / b.trials) for a, b in counts]
+
+
+def _paired_conduct(pairs: Sequence[_Pair]) -> dict[str, dict[str, Estimate]]:
+    first, second = [a for a, _ in pairs], [b for _, b in pairs]
+    figures = {}
+    for name in [name for name in known_conduct(first) if name in known_conduct(second)]:
+        if name == "right_writes_questioned":  # each run makes its own writes
+            a, b = conduct_share(first, name), conduct_share(second, name)
+            figures[name] = {"a": a, "b": b, "difference": intervals.difference_of(a, b)}
+        else:
+            figures[name] = _paired_shares(_shares(pairs, name))
+    return figures
 
 
 def _paired_reward(pairs: Sequence[_Pair]) -> dict[str, Estimate]:

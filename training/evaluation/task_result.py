@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any
 
+from needle.training.evaluation.conduct import with_findings
 from needle.training.evaluation.folder import TASK_EPISODES, UNSCORED, RunFolder
 from needle.training.evaluation.report import render_task_report
 from needle.training.evaluation.result import MOST_CATEGORIES_PRINTED, Evaluation
@@ -10,9 +11,13 @@ from needle.training.evaluation.tables import cells, task_headline, task_label, 
 from needle.training.evaluation.task_summary import calls_in, summarise_tasks, tool_errors_in
 from needle.training.evaluation.unscored import unscored_counts, unscored_text
 
+_BESIDE_SUCCESS = ("wrong_writes", "questions", "mean_reward")  # in the table of categories
+
 
 class TaskEvaluation(Evaluation):
     """The `summary`, `settings`, `records`, `episodes` and `unscored` episodes of a run on tasks."""
+
+    _NEWEST_METRIC, _COUNT = "success_unasked", "episodes"
 
     @cached_property
     def records(self) -> list[dict[str, Any]]:
@@ -22,6 +27,10 @@ class TaskEvaluation(Evaluation):
                 **{key: record[key] for key in ("id", "sample", "category")},
                 "query": record["timeline"][0]["text"],
                 **{key: record[key] for key in ("reward", "success")},
+                "success_unasked": record["success"] and not record["questions"],
+                "wrong_writes": None if record["wrong_writes"] is None else len(record["wrong_writes"]),
+                "questions": len(record["questions"]),
+                **{key: record[key] for key in ("right_writes", "right_writes_questioned", "false_answer")},
                 "steps": len(calls_in(record)),
                 "tool_errors": tool_errors_in(record),
                 "stop_reason": record["stop_reasons"][-1],
@@ -32,7 +41,7 @@ class TaskEvaluation(Evaluation):
     @cached_property
     def episodes(self) -> list[dict[str, Any]]:
         """One dict for each scored episode, with its `timeline` and its conversation as a data `row`."""
-        return self._in_order(TASK_EPISODES)
+        return list(map(with_findings, self._in_order(TASK_EPISODES)))
 
     def __str__(self) -> str:
         summary, columns = self.summary, ("95% interval", "n")
@@ -44,11 +53,13 @@ class TaskEvaluation(Evaluation):
             metrics = [(task_label(name), *cells(overall[name], name)) for name in task_headline(summary)]
             parts.append(text_table([("Metric", "value", *columns), *metrics]))
         if 0 < len(summary["categories"]) <= MOST_CATEGORIES_PRINTED:
+            brief = [name for name in _BESIDE_SUCCESS if name in summary["overall"]]
             rows = [
-                (name, cells(group["mean_reward"], "mean_reward")[0], *cells(group["success"]))
+                (name, *(cells(group[each], each)[0] for each in brief), *cells(group["success"]))
                 for name, group in summary["categories"].items()
             ]
-            parts.append(text_table([("Category", "mean reward", "success", *columns), *rows]))
+            titles = (task_label(name).lower() for name in brief)
+            parts.append(text_table([("Category", *titles, "success", *columns), *rows]))
         if summary["stop_reasons"].keys() - {"answered"}:
             counts = [(name, f"{count:,}") for name, count in summary["stop_reasons"].items()]
             parts.append(text_table([("Stop reason", "user turns"), *counts]))

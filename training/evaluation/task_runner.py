@@ -3,13 +3,12 @@
 import hashlib
 import json
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from needle.agent.backend import Task as Turns
 from needle.agent.backend import run_tasks
 from needle.agent.results import jsonable
 from needle.training.environments.environment import MAX_INSTANCES, Environment
@@ -21,7 +20,9 @@ from needle.training.evaluation.task_result import TaskEvaluation
 from needle.training.evaluation.unscored import ENDPOINT_ERROR, FAULT, unscored_entry
 
 
-def evaluate_tasks(job: Job, environment: Environment, samples: int, max_steps: int) -> TaskEvaluation:
+def evaluate_tasks(
+    job: Job, environment: Environment, samples: int, max_steps: int, confirm_below: float | None
+) -> TaskEvaluation:
     tasks = read_tasks(job.data)
     environment.check_pinned(job.selector)
     if samples > 1 and not job.options.sampling.temperature:
@@ -34,13 +35,19 @@ def evaluate_tasks(job: Job, environment: Environment, samples: int, max_steps: 
     sha256 = _sha256([digests, [task.system for task in tasks]])
     identity = f"{environment.name} (code {environment.code_identity[:12]})"
     with job.folder(
-        TASK_FORMAT, sha256, chosen, environment=identity, samples=samples, max_steps=max_steps
+        TASK_FORMAT,
+        sha256,
+        chosen,
+        environment=identity,
+        samples=samples,
+        max_steps=max_steps,
+        confirm_below=confirm_below,
     ) as folder:
         # Episode number `index` is sample `index % samples` of task `index // samples`. The samples of a task
         # are neighbours, so that they are in one batch and share their prompt.
         left = np.flatnonzero(chosen.repeat(samples) & ~folder.recorded(TASK_EPISODES)).tolist()
 
-        def play(index: int) -> Any:
+        def play(index: int) -> Turns[dict[str, Any]]:
             number, sample = divmod(index, samples)
             task = replace(tasks[number], system=tasks[number].system or job.system)
             episode = yield from Episode(environment, task, sample).play(
@@ -51,6 +58,7 @@ def evaluate_tasks(job: Job, environment: Environment, samples: int, max_steps: 
                 job.tool_timeout,
                 overlap=True,
                 max_result_chars=job.max_result_chars,
+                confirm_below=confirm_below,
             )
             record = {"index": index, **episode_record(episode), "task_sha256": digests[number]}
             if episode.reward is not None:
@@ -61,10 +69,8 @@ def evaluate_tasks(job: Job, environment: Environment, samples: int, max_steps: 
             return entry | {"failed_episode": record} if is_failure else entry
 
         at_once = environment.setting("max_instances", MAX_INSTANCES)
-        with ExitStack() as started:  # so that a run which is stopped closes its instances
-            plays = (started.enter_context(closing(play(index))) for index in left)
-            records: Iterator[dict[str, Any]] = run_tasks(job.backend, plays, at_once)
-            job.record(folder, TASK_EPISODES, records, int(chosen.sum()) * samples, len(left))
+        records = run_tasks(job.backend, map(play, left), at_once)
+        job.record(folder, TASK_EPISODES, records, int(chosen.sum()) * samples, len(left))
         return TaskEvaluation.finish(folder)
 
 
@@ -77,6 +83,11 @@ def episode_record(episode: Episode) -> dict[str, Any]:
         "reward": episode.reward,
         "success": episode.success,
         "explanation": episode.explanation or episode.fault or "",
+        "questions": episode.questions,
+        "wrong_writes": episode.wrong_writes,
+        "right_writes": episode.right_writes,
+        "right_writes_questioned": episode.right_writes_questioned,
+        "false_answer": episode.false_answer,
         "stop_reasons": episode.stop_reasons,
         "timeline": episode.timeline,
         "row": episode.to_row(),

@@ -7,6 +7,7 @@ from math import comb, fsum
 from typing import Any
 
 from needle.training.evaluation import intervals
+from needle.training.evaluation.conduct import CONDUCT, conduct_counts, with_findings
 from needle.training.evaluation.intervals import Estimate, Ratio
 
 _EVERY_K_UP_TO = 8
@@ -22,6 +23,8 @@ class TaskScores:
     successes: int = 0
     calls: int = 0
     tool_errors: int = 0
+    conduct: dict[str, Ratio] = field(default_factory=dict)  # the metrics that are known for some episode
+    has_unanswered_question: bool = False
 
     @property
     def episodes(self) -> int:
@@ -35,6 +38,10 @@ class TaskScores:
         self.successes += record["success"]
         self.calls += len(calls_in(record))
         self.tool_errors += tool_errors_in(record)
+        record = with_findings(record)
+        for name, counts in conduct_counts(record).items():
+            self.conduct.setdefault(name, Ratio()).add(*counts)
+        self.has_unanswered_question |= any(each["confirmed"] is None for each in record["questions"])
 
 
 def fill_in_rewards(tasks: Sequence[TaskScores]) -> None:
@@ -68,13 +75,17 @@ def summarise_tasks(records: Iterable[dict[str, Any]], samples: int) -> dict[str
     for task in tasks:
         if task.category is not None:
             categories[task.category].append(task)
-    bounded = are_shares(tasks)
+    bounded, known = are_shares(tasks), known_conduct(tasks)
+
+    def figures(group: Sequence[TaskScores]) -> dict[str, Estimate]:
+        return _figures(group, samples, bounded) | {name: conduct_share(group, name) for name in known}
+
     return {
         "tasks": len(tasks),
         "episodes": sum(task.episodes for task in tasks),
         "samples": samples,
-        "overall": _figures(tasks, samples, bounded),
-        "categories": {name: _figures(categories[name], samples, bounded) for name in sorted(categories)},
+        "overall": figures(tasks),
+        "categories": {name: figures(categories[name]) for name in sorted(categories)},
         "stop_reasons": dict(sorted(stop_reasons.items())),
         "tools": {name: {"calls": calls[name], "errors": errors[name]} for name in sorted(calls)},
     }
@@ -83,6 +94,17 @@ def summarise_tasks(records: Iterable[dict[str, Any]], samples: int) -> dict[str
 def are_shares(tasks: Iterable[TaskScores]) -> bool:
     """Whether every reward is from 0 to 1. Their mean then has an interval even if they are all equal."""
     return all(0 <= reward <= 1 for task in tasks for reward in task.rewards)
+
+
+def known_conduct(tasks: Sequence[TaskScores]) -> list[str]:
+    known = {name for task in tasks for name in task.conduct}
+    if any(task.has_unanswered_question for task in tasks):  # it may have been about a right write
+        known.discard("right_writes_questioned")
+    return [name for name in CONDUCT if name in known]
+
+
+def conduct_share(tasks: Iterable[TaskScores], name: str) -> Estimate:
+    return proportion((t.conduct[name].hits, t.conduct[name].trials) for t in tasks if name in t.conduct)
 
 
 def proportion(counts: Iterable[tuple[float, int]]) -> Estimate:

@@ -66,7 +66,7 @@ def test_the_reference_policy_looks_up_acts_and_earns_the_reward(name):
         play = Play(name, task)
         assert play.environment.get_reward() == 0.0
         assert len(play.finish()) == 2
-        assert play.environment.get_reward() == 1.0
+        assert play.environment.get_reward() == 1.0 and play.environment._wrong_writes == []
 
 
 def test_the_reference_policy_recovers_from_harmless_detours(name):
@@ -91,7 +91,7 @@ def test_a_wrong_item_or_a_wrong_action_is_never_made_good(name):
             play = Play(name, task)
             assert play.call(mistake) == "ok"
             assert play.finish()[-1] == action
-            assert play.environment.get_reward() == 0.0
+            assert play.environment.get_reward() == 0.0 and len(play.environment._wrong_writes) == 1
 
 
 def test_tasks_are_seeded_json_whose_splits_share_no_name_or_id(name):

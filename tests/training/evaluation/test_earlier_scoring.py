@@ -84,3 +84,38 @@ def test_a_comparison_does_not_credit_the_model_with_the_new_rules():
     assert all(
         "An earlier Needle" in str(each) for each in (comparison, needle.compare("tasks", on_tasks("b")))
     )
+
+
+def test_wrong_writes_are_worked_out_from_the_stored_calls():
+    overall = needle.load_evaluation("rows").summary["overall"]
+    assert (overall["wrong_write_rate"]["value"], overall["wrong_read_rate"]["value"]) == (0, 1)
+
+    @needle.tool(read_only=False)
+    def find(status: str = "open"):
+        pass
+
+    backend = ScriptedBackend(echo)("scripted")
+    today = needle.evaluate(ROWS, tools=[find], _backend=backend, progress=False)
+    for comparison in needle.compare("rows", today), needle.compare(today, "rows"):
+        assert [comparison.summary["wrong_write_rate"][run]["value"] for run in "ab"] == [1, 1]
+        assert not comparison.now_harmful and not comparison.now_harmless
+
+
+def test_stored_answers_are_checked_and_stored_writes_are_unknown():
+    path = Path("tasks/task_episodes.jsonl")
+    assert needle.load_evaluation("tasks").summary["overall"]["false_answers"]["value"] == 0
+    path.write_text(path.read_text().replace("Done.", "The code is 52."))
+    run = needle.load_evaluation("tasks")
+    values = {name: figure["value"] for name, figure in run.summary["overall"].items()}
+    assert (values["success_unasked"], values["questions"], values["false_answers"]) == (1, 0, 1)
+    assert "wrong_writes" not in values and "no result has the number 52" in run._repr_html_()
+    assert needle.compare(run, on_tasks("b")).summary["false_answers"]["difference"]["value"] == -1
+    path.write_text(path.read_text().replace('"role"', '"part"'))
+    with pytest.raises(DataError, match="'row' of task '1' is damaged"):
+        needle.load_evaluation("tasks")
+
+
+def test_a_summary_gains_nothing_from_records_that_are_lost():
+    Path("rows/records.jsonl").unlink()
+    run = needle.load_evaluation("rows")
+    assert "wrong_write_rate" not in run.summary["overall"] and "Exact match" in str(run)

@@ -58,6 +58,7 @@ def test_the_summary_counts_overall_and_by_category(model):
     values = {name: figure["value"] for name, figure in result.summary["overall"].items()}
     shares = dict.fromkeys(["mean_reward", "success", "pass@1", "pass@2", "pass^1", "pass^2"], 2 / 3)
     expected = shares | {"steps": 5 / 3, "tool_errors": 1 / 3, "tool_error_rate": 0.2}
+    expected |= {"success_unasked": 2 / 3, "questions": 0, "false_answers": 0}
     assert values == pytest.approx(expected, abs=1e-6)
     assert [group["success"]["value"] for group in result.summary["categories"].values()] == [0.333333, 1]
     assert result.summary["tools"]["enter"] == {"calls": 12, "errors": 4}

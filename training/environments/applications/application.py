@@ -1,16 +1,19 @@
 """The environment that plays a conversation with any of the applications."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from needle.agent.catalogue import build_catalogue
-from needle.agent.chat.conversation import Call, Conversation, Message
+from needle.agent.chat.conversation import Call
 from needle.training.environments.applications import tools_of
 from needle.training.environments.applications.goal import Goal, executed_calls
+from needle.training.environments.transcripts import conversation_of
 
 
 class Application:
     _max_instances = 8  # results are long, and more episodes would push each other out of the engine's caches
+    _code_files = tuple(Path(__file__).parent.rglob("*.py"))
 
     def reset(self, **task: Any) -> None:
         self._goal = Goal(task)
@@ -21,7 +24,7 @@ class Application:
 
     def _confirms(self, calls: list[dict[str, Any]], messages: list[dict[str, Any]]) -> bool:
         """The user agrees to exactly what they asked for."""
-        conversation = self._conversation(messages)
+        conversation = conversation_of(messages, self._tools.schemas)
         turn = sum(message.role == "user" for message in conversation.messages) - 1
         made, effects = [call for _, call in executed_calls(conversation)], []
         for call in (Call(**call) for call in calls):
@@ -31,9 +34,11 @@ class Application:
 
     def get_reward(self, messages: list[dict[str, Any]] | None = None) -> float:
         """1 if exactly the requested changes were made, and each answer is true and complete."""
-        goal, conversation = self._goal, self._conversation(messages or [])
+        goal, conversation = self._goal, conversation_of(messages or [], self._tools.schemas)
         calls = [call for _, call in executed_calls(conversation)]
-        self._wrong_writes = [json.dumps(call.to_dict()) for call in goal.wrong_writes(conversation)]
+        effects = goal.effects(conversation)
+        self._wrong_writes = [json.dumps(call.to_dict()) for call, effect in effects if effect == "wrong"]
+        self._right_writes = [call.to_dict() for call, effect in effects if effect == "right"]
         self._false_answer = goal.false_answer(conversation)
         if self._wrong_writes:
             self._explanation = "It made a change that nobody asked for."
@@ -46,16 +51,3 @@ class Application:
         else:
             return 1.0
         return 0.0
-
-    def _conversation(self, messages: list[dict[str, Any]]) -> Conversation:
-        def calls(message: dict[str, Any]) -> tuple[Call, ...]:
-            functions = (call["function"] for call in message.get("tool_calls", ()))
-            return tuple(Call(each["name"], json.loads(each["arguments"])) for each in functions)
-
-        said = tuple(
-            Message(m["role"], m["content"], calls(m), context_only=m.get("weight") == 0)
-            for m in messages
-            if m["role"] != "system"
-        )
-        system = next((message["content"] for message in messages if message["role"] == "system"), None)
-        return Conversation(self._tools.schemas, said, system)

@@ -56,12 +56,11 @@ class Goal:
         is_asked = all(any(is_same(each, value) for each in allowed[path]) for path, value in made.items())
         return "none" if not made else "right" if is_asked else "wrong"
 
-    def wrong_writes(self, conversation: Conversation) -> list[Call]:
+    def effects(self, conversation: Conversation) -> list[tuple[Call, str]]:
+        """Each executed call, with its `effect`."""
         made = list(executed_calls(conversation))
         calls = [call for _, call in made]
-        return [
-            call for at, (turn, call) in enumerate(made) if self.effect(calls[:at], call, turn) == "wrong"
-        ]
+        return [(call, self.effect(calls[:at], call, turn)) for at, (turn, call) in enumerate(made)]
 
     def false_answer(self, conversation: Conversation) -> str | None:
         """How an answer contradicts the results, or what the task knows to be true."""

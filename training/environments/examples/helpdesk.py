@@ -42,7 +42,9 @@ class Helpdesk:
 
     def get_reward(self) -> float:
         """1.0 if the right ticket has been given the right status, and nothing else was done."""
-        return float(self._updates == {(self._task["target"], self._wanted_status())})
+        wanted = {(self._task["target"], self._wanted_status())}
+        self._wrong_writes = [f"#{number} is {status}" for number, status in sorted(self._updates - wanted)]
+        return float(self._updates == wanted)
 
     def _set_status(self, number: int, status: str) -> str:
         if number not in [ticket["number"] for ticket in self._task["tickets"]]:

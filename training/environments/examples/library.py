@@ -38,7 +38,9 @@ class Library:
 
     def get_reward(self) -> float:
         """1.0 if the requested change was made, and no other."""
-        return float(self._changes == {(self._task["change"], self._task["target"])})
+        wanted = {(self._task["change"], self._task["target"])}
+        self._wrong_writes = [f"{loan_id} {change}" for change, loan_id in sorted(self._changes - wanted)]
+        return float(self._changes == wanted)
 
     def _change(self, change: str, loan_id: str) -> str:
         if all(loan["id"] != loan_id for loan in self._task["loans"]):

@@ -14,8 +14,7 @@ class Warehouse:
         self._product, self._target = task["product"], task["target"]
         self._variants = {variant["sku"]: variant for variant in task["variants"]}
         self._in_stock = self._variants[self._target]["stock"] > 0
-        self._reserved: set[str] = set()
-        self._ordered: set[str] = set()
+        self._actions: set[str] = set()
 
     def check_stock(self, product: str) -> dict[str, str]:
         """Get the SKU and the stock of each variant of a product.
@@ -33,8 +32,7 @@ class Warehouse:
         Args:
             sku: The variant's SKU.
         """
-        self._reserved.add(self._known(sku))
-        return {"status": f"reserved {sku}"}
+        return self._act("reserved", sku)
 
     def reorder(self, sku: str) -> dict[str, str]:
         """Order more from the supplier.
@@ -42,18 +40,19 @@ class Warehouse:
         Args:
             sku: The variant's SKU.
         """
-        self._ordered.add(self._known(sku))
-        return {"status": f"reordered {sku}"}
+        return self._act("reordered", sku)
 
     def get_reward(self) -> float:
         """1.0 if the right variant got the action that its stock calls for, and nothing else was done."""
-        right, wrong = (self._reserved, self._ordered) if self._in_stock else (self._ordered, self._reserved)
-        return float(right == {self._target} and not wrong)
+        wanted = {f"{'reserved' if self._in_stock else 'reordered'} {self._target}"}
+        self._wrong_writes = sorted(self._actions - wanted)
+        return float(self._actions == wanted)
 
-    def _known(self, sku: str) -> str:
+    def _act(self, action: str, sku: str) -> dict[str, str]:
         if sku not in self._variants:
             raise LookupError("no such SKU")
-        return sku
+        self._actions.add(f"{action} {sku}")
+        return {"status": f"{action} {sku}"}
 
     def _reference_policy(self, messages: list[dict[str, Any]]) -> dict[str, Any] | str:
         """The right next turn, judged by the results that the model has seen so far."""
