@@ -32,7 +32,8 @@ def harm(called: list[str], effects: Mapping[str, bool]) -> str | None:
     """The worst of a turn's wrong calls. A tool that is not in `effects` is judged by its name."""
     if not called:
         return None
-    return WRONG_READ if all(is_read_only({"name": name}, effects) for name in called) else WRONG_WRITE
+    tools: Iterable[dict[str, Any]] = ({"name": name, "description": "", "parameters": {}} for name in called)
+    return WRONG_READ if all(is_read_only(tool, effects) for tool in tools) else WRONG_WRITE
 
 
 def turns_with_harm(record: dict[str, Any]) -> list[dict[str, Any]]:
