@@ -223,7 +223,7 @@ class Episode:
                 response = history.record(request, self._checked((yield request)), run)
                 self.conversation = history.conversation
                 run.receive_turn(response)
-                self._note_turn(response, is_last=run.need is None)
+                self._note_turn(run.response, is_last=run.need is None)
                 continue
             for call in need.calls:
                 outcome = yield from instance.execute(call, run.rejection(call))

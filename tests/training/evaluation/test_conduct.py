@@ -139,6 +139,7 @@ def test_the_report_shows_the_gravest_episodes_first():
     findings = "&lt;door 2&gt;", "the number 77", "Question, confirmed", "Question, refused", "task idle"
     places = [page.index(text) for text in findings]
     assert places == sorted(places) and "task sure" not in page
+    assert page.count("Shall I lock with door 1?") == 2 and "no words" not in page  # also in the timeline
 
 
 def test_a_comparison_shows_what_asking_changed():
