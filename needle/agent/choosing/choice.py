@@ -45,7 +45,7 @@ class Choice:
         if not self._is_free or self._most == 1:
             return words
         whole = next(reversed(sentences(words)), "")
-        if not (whole := whole and sound_part(whole, self._situation)):
+        if not (whole := whole and self._sound(whole)):
             return ""
         own = Likelihood(log(1 - generation.output[0].watched))
         return (
@@ -86,7 +86,7 @@ class Choice:
     def slate(self, first: "Generation", response: Response) -> Slate:
         slate = Slate(self._writer, self._situation, first, response)
         if not response["function_calls"]:
-            slate.candidates[0].is_unsound = not sound_part(response["text"], self._situation)
+            slate.candidates[0].is_unsound = not self._sound(response["text"])
         return slate
 
     def _ranked(
@@ -109,7 +109,7 @@ class Choice:
     def _acts_blindly(self, candidate: Candidate) -> bool:
         """Only the first call counts. A run holds a later one back until the results before it are known."""
         situation = self._situation
-        return any(
+        return self._scorer.looks_up_first and any(
             not situation.only_reads(c.name) and situation.has_unknown_id(c) for c in candidate.calls[:1]
         )
 
@@ -120,7 +120,7 @@ class Choice:
         if calls := response["function_calls"]:
             [generation] = yield [writer.request((), lead)]
             response = writer.read(generation, ()) | {"withdrawn_calls": calls}
-        text = sound_part(response["text"], self._situation) if response["success"] else ""
+        text = self._sound(response["text"]) if response["success"] else ""
         if not text and writer.model.adapter:
             [generation] = yield [
                 replace(writer.request((), lead), adapter=None, should_stop=self._has_said_enough)
@@ -137,6 +137,9 @@ class Choice:
             {"withdrawn_text": response["text"]} if kept["text"] != response["text"] and not calls else {}
         )
         return response | kept | changed, generation
+
+    def _sound(self, words: str) -> str:
+        return sound_part(words, self._situation) if self._scorer.checks_answers else words
 
     def _has_said_enough(self, output: list[int]) -> bool:
         said = self._writer.model.format.tokenizer.continuation_text(output)

@@ -24,6 +24,8 @@ class Scorer(BaseModel):
     candidates: Annotated[int, Field(ge=1, le=MOST_CANDIDATES)]  # the most with calls that a turn weighs
     weigh_below: _Probability  # what the model wrote is in doubt below this
     confirm_below: _Probability
+    looks_up_first: bool = True  # false for weights that were taught to know ids by heart
+    checks_answers: bool = True  # false for weights that were taught answers which go beyond the results
     first_look: dict[str, FiniteFloat]  # by feature, for what the model wrote and the ways to decline that
     choice: dict[str, FiniteFloat]  # for all the candidates, once they have been measured
 
