@@ -53,11 +53,14 @@ class NeedleEngine:
         from needle.model.cached_attention import Span
         from needle.model.forward import hidden_states, logits_at
 
-        config, params = self._backend.model.engine.config, self._backend.model.engine.params
+        model = self._backend.model
+        config, params = model.engine.config, model.engine.params
         cache, times = KVCache.empty(config, 600 + rows), []
         for _ in range(6):
             started = time.perf_counter()
-            x = hidden_states(config, params, padded([0] * rows), [Span(cache, 600, rows)])
+            x = hidden_states(
+                config, params, padded([0] * rows), [Span(cache, 600, rows, adapter=model.adapter)]
+            )
             logits_at(config, params, x, range(min(rows, 16))).block_until_ready()
             times.append(time.perf_counter() - started)
         return median(times[1:])
@@ -171,6 +174,8 @@ def prepare(name):
 
     precision = name.rpartition("-")[2]
     files, path = locate(weights_of(name)), gguf_path(precision)
+    if not name.startswith("llama.cpp"):
+        files = files.without_adapter()  # the engine does not merge it
     config, params = load_params(files, quantize="int8" if precision == "int8" else None)
     if name.startswith("llama.cpp") and not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,19 +4,26 @@ import pytest
 from tuning_support import QUICK, lamp_rows
 
 import needle
+from needle.agent.choosing.scorer import Scorer
 from needle.model import hub
 
 
-@pytest.fixture
-def upgrade(tiny_weights, tmp_path, monkeypatch):
+@pytest.fixture(params=["another adapter", "a scorer"])
+def upgrade(request, tiny_weights, tmp_path, monkeypatch):
     first, second = (
         needle.finetune(
             lamp_rows(4), tmp_path / f"default-{seed}", weights=tiny_weights, steps=2, seed=seed, **QUICK
         ).folder
         for seed in (1, 2)
     )
-    monkeypatch.setattr(hub, "_PACKAGED", {hub.TUNED: first, hub.FIRST_TUNED: first})
-    return lambda: hub._PACKAGED.update({hub.TUNED: second})
+    monkeypatch.setattr(
+        hub, "_PACKAGED", {hub.TUNED: first, hub.FIRST_TUNED: second, hub.SECOND_TUNED: first}
+    )
+    monkeypatch.setattr(hub, "_SCORERS", {})
+    if request.param == "a scorer":
+        Scorer(candidates=1, weigh_below=0.5, confirm_below=0.5, first_look={}, choice={}).write(tmp_path)
+        return lambda: hub._SCORERS.update({hub.TUNED: tmp_path})
+    return lambda: hub._PACKAGED.update({hub.TUNED: second, hub.FIRST_TUNED: first, hub.SECOND_TUNED: second})
 
 
 def test_the_same_commands_still_resume(upgrade, tmp_path):

@@ -66,10 +66,7 @@ def package(runs: Path, out: Path, rows: str = "corpus:validation") -> None:
     record["start"]["name"] = "mean"
     record["recipe"]["replay"] = Path(record["recipe"]["replay"]).name
     replace_file(out / RECORD, json.dumps(record).encode())
-    model = load_model(locate(out))
-    scores, calibration, _ = held_out.score(
-        model, model.engine.params, None, list(read_examples(rows)), Selector(), 0
-    )
+    scores, calibration, _ = held_out.score(load_model(locate(out)), list(read_examples(rows)), Selector(), 0)
     record |= {"scores": {"before": None, "after": scores}, "calibration": calibration}
     replace_file(out / RECORD, json.dumps(record, indent=1).encode())
 

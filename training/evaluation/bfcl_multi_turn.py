@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from needle.errors import DataError, NeedleError
-from needle.training.environments.tasks import refuse_training as refuse_training
 from needle.training.evaluation.bfcl import data_folder, read_lines, read_rows, tool_schemas
 from needle.training.evaluation.bfcl_environment import BACK_ENDS, BfclMultiTurn, bfcl_module
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from needle.errors import WeightsError
-from needle.model.folder import JUDGE, RECORD, ModelFiles, replace_file
+from needle.model.folder import JUDGE, RECORD, SCORER, ModelFiles, replace_file
 from needle.model.hub import Weights, locate
 from needle.training.run_folders import is_empty_folder
 
@@ -15,6 +15,7 @@ __all__ = ["export"]
 
 _NEEDLES_OWN = {
     JUDGE: "the judge, so the model will seldom decline a request that it should",
+    SCORER: "the scorer, so the model's first call will stand, with no other weighed and no question asked",
     "least_support": "least_support, so the model will make the unlikely calls that Needle withdraws",
     "calibration": "the calibration, so the model's probabilities will not be Needle's confidence",
 }
@@ -27,7 +28,7 @@ def export(
 
     `precision` is "bf16" (a folder's default), "f32", or for GGUF "q8_0" (its default).
     With `ollama`, NAME.gguf gets a NAME.Modelfile beside it.
-    A warning names what only Needle applies, such as a judge.
+    A warning names what only Needle applies, such as a judge or a scorer.
     An existing file is never replaced, and `out` holds a model only once the export is complete.
     """
     out = Path(out).expanduser()
@@ -69,10 +70,8 @@ def export(
             draft.mkdir()
             write_model(draft, files, config, params)
             write_chat_files(draft, files, chat)
-            if files.record():
-                replace_file(draft / RECORD, (files.folder / RECORD).read_bytes())
-            if (files.folder / JUDGE).is_file():
-                replace_file(draft / JUDGE, (files.folder / JUDGE).read_bytes())
+            for path in filter(Path.is_file, (files.folder / RECORD, files.folder / JUDGE, files.scorer)):
+                replace_file(draft / path.name, path.read_bytes())
         _refuse_occupied(out, is_gguf)  # something may have been saved there during the export
         if modelfile_path:
             replace_file(draft.with_name("Modelfile"), modelfile_text.encode())
@@ -90,7 +89,7 @@ def export(
 
 def _losses(files: ModelFiles) -> list[str]:
     """What these weights have that only Needle applies, and what follows from its absence."""
-    present = files.record() | {JUDGE: (files.folder / JUDGE).is_file()}
+    present = files.record() | {JUDGE: (files.folder / JUDGE).is_file(), SCORER: files.scorer.is_file()}
     return [loss for part, loss in _NEEDLES_OWN.items() if present.get(part)]
 
 

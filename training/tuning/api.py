@@ -17,7 +17,7 @@ from needle.errors import TrainingError
 from needle.model.allocator import keeping_freed_memory
 from needle.model.hub import Weights, locate, resumed_weights
 from needle.training.environments.environment import Environment, load_environment
-from needle.training.environments.tasks import own_environment
+from needle.training.environments.tasks import own_environment, read_tasks, refuse_training
 from needle.training.tuning import output
 from needle.training.tuning.folder import START, TrainingFolder
 from needle.training.tuning.full_disk import reporting_full_disk
@@ -145,8 +145,12 @@ def _read_data(
         if recipe.objective in ("imitate", "grpo"):
             raise TrainingError(f"{recipe.objective} needs an environment: add --environment (environment=)")
         read = read_pairs if recipe.objective == "dpo" else read_rows
-        return read_split(data, eval_data, partial(read, tools=schemas_from(tools), system=system), recipe)
+        catalogue = schemas_from(tools)
+        split = read_split(data, eval_data, partial(read, tools=catalogue, system=system), recipe)
+        return replace(split, catalogue=catalogue)
     if recipe.objective == "supervised":
+        if own_environment(data):  # test data is refused first, because no recipe would help
+            refuse_training(task.row for task in read_tasks(data))
         raise TrainingError(
             "an environment needs one of the recipes imitate, grpo and dpo: add --recipe (recipe=)"
         )

@@ -39,11 +39,6 @@ class Observation(NamedTuple):
     right: Sequence[int]  # the indices of the grounds that are true; with none, the calls should be made
 
 
-class Refitted(NamedTuple):
-    judge: Judge | None
-    verdicts: dict[str, int] | None = None  # how many of `n` were right `before` and `after` the fit
-
-
 def labelled_requests(rows: Iterable[Example]) -> Iterator[LabelledRequest]:
     """Each turn that follows the user's words. A category that is named like a reason gives the reason."""
     for row in rows:
@@ -106,8 +101,11 @@ def refit_on_episodes(
     selector: Selector,
     solved: Sequence[Conversation],
     max_new_tokens: int,
-) -> Refitted:
-    """Solved episodes show only calls to accept, so the declines come from the corpus, as does the test."""
+) -> tuple[Judge, dict[str, int]]:
+    """Solved episodes show only calls to accept, so the declines come from the corpus, as does the test.
+
+    Also returns how many of the test's `n` verdicts were right `before` and `after` the fit.
+    """
     rows = [*(Example("", conversation) for conversation in solved), *_corpus_sample("corpus:train")]
     refitted = refit(judge, backend, selector, rows, max_new_tokens)
     test = _observations(_corpus_sample("corpus:validation"), backend, selector, judge.layers, max_new_tokens)
@@ -115,7 +113,7 @@ def refit_on_episodes(
         name: sum(bool(each.verdict(offered).decline) == bool(true) for offered, true in test)
         for name, each in (("before", judge), ("after", refitted))
     }
-    return Refitted(refitted, right | {"n": len(test)})
+    return refitted, right | {"n": len(test)}
 
 
 def _corpus_sample(name: str) -> list[Example]:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from needle.model.adapter import Adapter, Factors, merged, stacked, write_adapter
+from needle.model.adapter import Adapter, Factors, stacked, write_adapter
 from needle.model.checkpoint import write_model
 from needle.model.config import ModelConfig
 from needle.model.decoder import Block, Vocabulary
@@ -74,14 +74,11 @@ class Lora:
     def vocabulary(self, frozen: Params, _tuned: Params) -> Vocabulary:
         return bind(Vocabulary, self.config, frozen)
 
-    def inference_params(self, frozen: Params, tuned: Params) -> Params:
-        return merged(frozen, self.config, self._adapter(tuned))
-
     def write(self, folder: Path, start: ModelFiles, _frozen: Params, tuned: Params) -> None:
-        adapter = stacked(load_adapter(start, self.config), self._adapter(tuned))
+        adapter = stacked(load_adapter(start, self.config), self.adapter(tuned))
         write_adapter(folder, adapter, start.base_name, start.revision)
 
-    def _adapter(self, tuned: Params) -> Adapter:
+    def adapter(self, tuned: Params) -> Adapter:
         adapter = {}
         for module in self._modules():
             factors = jax.device_get(module.within(tuned)[module.name])

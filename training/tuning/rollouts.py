@@ -8,7 +8,6 @@ from statistics import fmean
 import numpy as np
 
 from needle.agent.backend import TurnOptions
-from needle.agent.fetch import LoadedModel
 from needle.errors import DataError
 from needle.model.params import Params
 from needle.model.request import Sampling
@@ -18,13 +17,13 @@ from needle.training.environments.tasks import Task
 from needle.training.tuning.backpropagation import TrainableModel
 from needle.training.tuning.batches import BatchOrder
 from needle.training.tuning.devices import local
-from needle.training.tuning.held_out import backend_on
 from needle.training.tuning.kl_penalty import PenaltySchedule
 from needle.training.tuning.objective import Step
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.result import EnvironmentFaultWarning
 from needle.training.tuning.rows import TokenizedTurn, TurnTokenizer
 from needle.training.tuning.scores import EARLY_STEPS
+from needle.training.tuning.served import Served, backend_on
 from needle.training.tuning.success_threshold import check_threshold
 from needle.training.tuning.tasks import TaskSplit
 
@@ -41,15 +40,13 @@ class RolloutSchedule:
     def __init__(
         self,
         split: TaskSplit,
-        start: LoadedModel,
+        served: Served,
         model: TrainableModel,
         tokenizer: TurnTokenizer,
         recipe: Recipe,
     ):
         self.recipe, self.episodes, self.tokenizer = recipe, recipe.episodes(), tokenizer
-        self.split, self._model = split, model
-        # Withdrawing a call would replace the sampled turn with another, which training could not credit.
-        self._start = replace(start, least_support=None)
+        self.split, self._served = split, served
         self._order = BatchOrder([list(range(len(split.train)))], recipe)
         self.rows, self.steps = len(split.train), self._order.steps
         self._penalty = PenaltySchedule([], tokenizer, model.starting_states, recipe)
@@ -108,14 +105,14 @@ class RolloutSchedule:
         return False
 
     def _player(self, step: int, tuned: Params) -> Player:
-        """The compiled programs take the weights as arguments, so new weights need no compilation."""
-        settings, model = self.episodes, self._model
+        settings = self.episodes
         seed = int(np.random.default_rng([self.recipe.seed, step]).integers(2**31))
-        params = model.method.inference_params(model.frozen, local(tuned))
+        # Withdrawing or replacing a call would change the sampled turn, which training could not credit.
+        model = replace(self._served.tuned(local(tuned)), least_support=None, judge=None, scorer=None)
         return Player(
             self.split.environment,
-            backend_on(self._start, params, max_context=self.split.max_context),
-            self._start.format,
+            backend_on(model, self.split.max_context),
+            model.format,
             self.tokenizer.selector,
             TurnOptions(settings.max_new_tokens, sampling=Sampling(settings.temperature), seed=seed),
             settings.max_steps,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from needle.agent.catalogue import Catalogue
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.chat.conversation import Conversation
 from needle.agent.retrieval import Selector
@@ -33,6 +34,7 @@ class DataSplit:
     train: list[Example]
     held_out: list[Example]
     failed_episodes: int = 0  # the number of them that were left out
+    catalogue: Catalogue | None = None  # the `tools` option, whose functions decide which calls match
 
     def identity(self) -> dict[str, Any]:
         """The row counts and a hash, by which a resumed run recognises its data."""

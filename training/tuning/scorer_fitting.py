@@ -13,6 +13,7 @@ from needle.agent.choosing.candidates import Candidate, at_first_look
 from needle.agent.choosing.features import features
 from needle.agent.choosing.scorer import Scorer
 from needle.agent.choosing.situation import Situation
+from needle.training.evaluation.matching import Matcher
 from needle.training.evaluation.scoring import score_turn
 from needle.training.tuning.judge_fitting import LabelledRequest
 
@@ -21,6 +22,7 @@ class LabelledSlate(NamedTuple):
     conversation: Conversation  # before the turn
     candidates: Sequence[Candidate]
     right: Sequence[bool]  # for each candidate
+    read_only: Mapping[str, bool] = {}  # of the tools that declare it
 
 
 def labelled_slate(
@@ -28,21 +30,22 @@ def labelled_slate(
 ) -> Task[LabelledSlate]:
     """`options` must have `return_slate`. The slate is empty if the turn failed."""
     candidates = (yield TurnRequest(conversation, options)).get("slate", [])
-    return LabelledSlate(conversation, candidates, [is_right(each) for each in candidates])
+    return LabelledSlate(conversation, candidates, [is_right(each) for each in candidates], options.read_only)
 
 
-def fits_request(request: LabelledRequest, candidate: Candidate) -> bool:
+def fits_request(request: LabelledRequest, candidate: Candidate, matcher: Matcher | None = None) -> bool:
     if request.calls or candidate.calls:
         response = {"success": True, "function_calls": [call.to_dict() for call in candidate.calls]}
-        return score_turn([call.to_dict() for call in request.calls], response)["correct"]
+        matcher = matcher or Matcher(request.conversation.tools)
+        return score_turn([call.to_dict() for call in request.calls], response, matcher)["correct"]
     return candidate.decline is None or request.decline.reason in ("", candidate.decline.reason)
 
 
 def fit_scorer(slates: Iterable[LabelledSlate], start: Scorer, precision: float) -> Scorer:
     """Maximise the probability of the right candidates, under a Gaussian prior that is centred on `start`."""
     first_looks, choices = [], []
-    for conversation, candidates, right in slates:
-        situation = Situation(conversation, {})
+    for conversation, candidates, right, read_only in slates:
+        situation = Situation(conversation, read_only)
         first = [
             (seen, is_right)
             for each, is_right in zip(candidates, right, strict=True)

@@ -13,8 +13,7 @@ from needle.agent.local_backend import MAX_CONTEXT
 from needle.errors import DataError
 from needle.training.data.values import plain
 from needle.training.environments.environment import MAX_INSTANCES, Environment
-from needle.training.environments.tasks import Task, read_tasks
-from needle.training.evaluation.bfcl_multi_turn import refuse_training
+from needle.training.environments.tasks import Task, read_tasks, refuse_training
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.rows import refuse_test_data
 from needle.training.tuning.splitting import held_out_indices

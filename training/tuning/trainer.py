@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import jax
 
-from needle.agent.choosing.judge import Judge
 from needle.agent.decoding.confidence import Calibration
+from needle.agent.fetch import LoadedModel
 from needle.errors import TrainingError
 from needle.model.folder import RECORD, ModelFiles, replace_file
 from needle.model.params import Params
@@ -17,16 +17,17 @@ from needle.training.tuning.backpropagation import PackedBatch, TrainableModel
 from needle.training.tuning.checkpoints import Checkpoints
 from needle.training.tuning.devices import as_leader_decides, is_leader, local, wait_for_all
 from needle.training.tuning.folder import METRICS, TrainingFolder
-from needle.training.tuning.judge_fitting import Refitted
 from needle.training.tuning.logger import MetricsLogger
 from needle.training.tuning.objective import Objective, Schedule
 from needle.training.tuning.optimizer import Optimizer, TrainState, norm
 from needle.training.tuning.progress import Event, HeldOutResult, Outcomes, best_score, is_rising, is_worse
 from needle.training.tuning.recipe import Recipe
+from needle.training.tuning.refitting import Refitted
 from needle.training.tuning.scores import Scores, ranking_score, unit_of
+from needle.training.tuning.served import Served
 
-Scorer = Callable[[Params, Judge | None], HeldOutResult]
-JudgeFitter = Callable[[Params], Refitted]
+Evaluator = Callable[[LoadedModel], HeldOutResult]
+Refitter = Callable[[LoadedModel], Refitted]
 
 
 @dataclass
@@ -36,11 +37,11 @@ class Trainer:
     model: TrainableModel
     schedule: Schedule
     objective: Objective
-    score: Scorer | None  # scores a model's parameters on the held-out rows, if there are any
+    evaluate: Evaluator | None  # scores a model on the held-out rows, if there are any
     folder: TrainingFolder
     logger: MetricsLogger
-    starting_judge: Judge | None = None
-    fit_judge: JudgeFitter = lambda _: Refitted(None)
+    served: Served
+    refit: Refitter = Refitted
 
     def run(self) -> None:
         """Train from the folder's checkpoint, or else from the start, to the end of the last round."""
@@ -62,7 +63,7 @@ class Trainer:
             rate = float(optimizer.rate(step - 1))
             self.logger.add({"event": "step", "step": step, **metrics, "learning_rate": rate})
             place = (step - 1) % steps + 1  # in its round
-            if place == steps or (place in evaluated and self.score):
+            if place == steps or (place in evaluated and self.evaluate):
                 self._keep_if_best(step, local(state.tuned))
             if place == steps and not self._goes_on(step):
                 break
@@ -95,8 +96,8 @@ class Trainer:
         if not logger.entries:
             logger.add({"event": "start", "step": 0, "steps": schedule.steps, "skipped": schedule.skipped})
         # Random weights write noise up to the token limit, so scoring them is slow and uninformative.
-        if self.score and self.recipe.method != "scratch" and not self._evaluations():
-            scores, _, outcomes = self.score(self.model.frozen, self.starting_judge)
+        if self.evaluate and self.recipe.method != "scratch" and not self._evaluations():
+            scores, _, outcomes = self.evaluate(self.served.start)
             logger.add({"event": "evaluation", "step": 0, "scores": scores, "outcomes": outcomes})
         logger.show_bar(done, (done // schedule.steps + 1) * schedule.steps)
 
@@ -124,31 +125,29 @@ class Trainer:
     def _at_start(self) -> Event:
         return next((each for each in self._evaluations() if not each["step"]), {})
 
-    def _is_worse(self, outcomes: Outcomes, score: Scorer) -> bool:
+    def _is_worse(self, outcomes: Outcomes, evaluate: Evaluator) -> bool:
         if not (start := self._at_start()):
             return False
         if len(before := start.get("outcomes", ())) != len(outcomes):  # an earlier release stored none
-            before = score(self.model.frozen, self.starting_judge).outcomes
+            before = evaluate(self.served.start).outcomes
         return is_worse(outcomes, before)
 
     def _keep_if_best(self, step: int, tuned: Params) -> None:
         """A tie goes to the later step. The starting weights are kept only while all others are worse."""
         self._check_finite(step, float(norm(tuned)))
-        method, frozen = self.model.method, self.model.frozen
-        params = method.inference_params(frozen, tuned)
-        refitted = self.fit_judge(params)
-        if not self.score:
+        refitted = self.refit(self.served.tuned(tuned))
+        if not self.evaluate:
             self._save_weights(step, tuned, refitted, None, {})
             return
-        scores, calibration, outcomes = self.score(params, refitted.judge)
-        worse = self._is_worse(outcomes, self.score)
+        scores, calibration, outcomes = self.evaluate(refitted.model)
+        worse = self._is_worse(outcomes, self.evaluate)
         best = best_score(self._evaluations())
         if not worse and ranking_score(scores) >= best:
             self._save_weights(step, tuned, refitted, scores, calibration)
         elif best == -math.inf:
-            unchanged, judge = method.start(frozen, self.recipe.seed), Refitted(self.starting_judge)
-            calibration = self.start.record().get("calibration", {})
-            self._save_weights(0, unchanged, judge, self._at_start()["scores"], calibration)
+            start, unchanged = self.served.start, self.model.method.start(self.model.frozen, self.recipe.seed)
+            calibration = {} if start.scorer else start.calibration
+            self._save_weights(0, unchanged, Refitted(start), self._at_start()["scores"], calibration)
         self.logger.add(
             {"event": "evaluation", "step": step, "scores": scores, "outcomes": outcomes, "worse": worse}
         )
@@ -171,8 +170,9 @@ class Trainer:
         }
         with self.folder.replacing_files() as draft:
             self.model.method.write(draft, start, self.model.frozen, tuned)
-            if refitted.judge:
-                refitted.judge.write(draft)
+            for part in refitted.model.judge, refitted.model.scorer:
+                if part:
+                    part.write(draft)
             replace_file(draft / RECORD, json.dumps(record, indent=1).encode())
 
 

@@ -13,8 +13,8 @@ import pytest
 
 from needle.agent.decoding.json_grammar import check_writable
 from needle.errors import DataError
-from needle.training.environments.tasks import read_tasks
-from needle.training.evaluation import bfcl, bfcl_multi_turn
+from needle.training.environments.tasks import read_tasks, refuse_training
+from needle.training.evaluation import bfcl
 from needle.training.evaluation.bfcl_environment import BfclMultiTurn, parse_call
 
 pytestmark = pytest.mark.skipif(not find_spec("bfcl_eval"), reason="pip install --no-deps bfcl-eval")
@@ -106,9 +106,9 @@ def test_arguments_are_never_run_as_code_and_huge_powers_are_refused(tasks, tmp_
 
 def test_training_is_refused_even_from_a_copy(tasks):
     rows = [{"query": "Hello."}, json.loads(json.dumps(tasks["multi_turn_base_0"].row))]
-    bfcl_multi_turn.refuse_training(rows[:1])
+    refuse_training(rows[:1])
     with pytest.raises(DataError, match="test data"):
-        bfcl_multi_turn.refuse_training(rows)
+        refuse_training(rows)
 
 
 @pytest.mark.parametrize(

@@ -8,21 +8,22 @@ from tiny_models import write_model
 
 import needle
 from needle.cli import main
-from needle.model.folder import JUDGE, RECORD
+from needle.model.folder import JUDGE, RECORD, SCORER
 
 RECORDED = {
     "least_support": {"opening": 0.5, "allowed": 0.2, "required": 0.1},
     "calibration": {"call": [1, 0]},
 }
-PARTS = "judge", *RECORDED
+PARTS = "judge", "scorer", *RECORDED
 
 
 def write_weights(folder, parts):
     write_model(folder)
     record = {"version": 1, "least_support": None, "calibration": {}}
     (folder / RECORD).write_text(json.dumps(record | {k: v for k, v in RECORDED.items() if k in parts}))
-    if "judge" in parts:
-        (folder / JUDGE).write_bytes(b"An export only copies this file.")
+    for part, name in ("judge", JUDGE), ("scorer", SCORER):
+        if part in parts:
+            (folder / name).write_bytes(b"An export only copies this file.")
     return folder
 
 

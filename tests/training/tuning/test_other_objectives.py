@@ -20,6 +20,7 @@ from needle.training.tuning.methods import method_for
 from needle.training.tuning.objective import Step
 from needle.training.tuning.recipe import load_recipe
 from needle.training.tuning.rows import TokenizedTurn
+from needle.training.tuning.served import Served
 from needle.training.tuning.trainer import Trainer
 
 PROMPT, REPLY, VOCABULARY = 4, 140, 410  # a reply spans two chunks of logits
@@ -99,7 +100,10 @@ def test_the_trainer_optimises_it_and_logs_its_metrics(model, tiny_weights, tmp_
     data = {"rows": 1, "held_out": 0, "sha256": ""}
     folder.write_settings({"recipe": RECIPE.model_dump(mode="json"), "data": data, "start": {}})
     logger = MetricsLogger(folder, leader=True, progress=False, tensorboard=False)
-    Trainer(RECIPE, locate(tiny_weights), model, PairSchedule(), PairObjective(), None, folder, logger).run()
+    start = locate(tiny_weights)
+    Trainer(
+        RECIPE, start, model, PairSchedule(), PairObjective(), None, folder, logger, Served(start, RECIPE)
+    ).run()
 
     run = needle.load_training(tmp_path)
     steps = [entry for entry in run.metrics if entry["event"] == "step"]

@@ -17,10 +17,10 @@ from tuning_support import adapter_tensors, write_rows
 
 import needle
 from needle.agent.backend import TurnOptions, run_tasks
-from needle.agent.fetch import load_model
-from needle.agent.judging.declines import REASONS, TURN_REASONS
-from needle.agent.judging.evidence import ARGUMENT_STATES, MEASURES, TURN_STATES
-from needle.agent.judging.judge import Head, Judge
+from needle.agent.choosing.declines import REASONS, TURN_REASONS
+from needle.agent.choosing.evidence import ARGUMENT_STATES, MEASURES, TURN_STATES
+from needle.agent.choosing.judge import Head, Judge
+from needle.agent.choosing.scorer import Scorer
 from needle.agent.local_backend import LocalBackend
 from needle.agent.retrieval import Selector
 from needle.cli import main
@@ -35,9 +35,8 @@ from needle.training.tuning import judge_fitting, trainer
 from needle.training.tuning.backpropagation import PackedBatch, TrainableModel
 from needle.training.tuning.devices import DeviceMesh, local
 from needle.training.tuning.grpo import GrpoObjective, advantage_turns
-from needle.training.tuning.held_out import backend_on
-from needle.training.tuning.methods import method_for
 from needle.training.tuning.recipe import load_recipe
+from needle.training.tuning.served import Served, backend_on
 from needle.training.tuning.success_threshold import check_threshold
 
 
@@ -89,13 +88,13 @@ def test_without_exploration_the_groups_are_equal_and_the_run_says_so(train):
 @pytest.mark.parametrize(("temperature", "cuts_answers"), [(1.5, False), (1.0, True)])
 def test_the_trainers_log_probabilities_are_the_samplers(start, temperature, cuts_answers):
     recipe = load_recipe("grpo", {"dtype": "float32", "temperature": temperature})
-    loaded = replace(load_model(locate(start), dtype="float32"), least_support=None)
-    method = method_for(recipe, loaded.engine.config)
-    model = TrainableModel(method, loaded.engine.params, recipe, DeviceMesh(tuple(jax.devices())))
+    served = Served(locate(start), recipe)
+    method, loaded = served.method, served.start
+    model = TrainableModel(method, served.frozen, recipe, DeviceMesh(tuple(jax.devices())))
     rng = np.random.default_rng(0)
     tuned = jax.tree.map(lambda a: a + rng.normal(0, 0.005, a.shape).astype(a.dtype), method.start({}, 0))
     tuned = model.devices.replicate(tuned)
-    backend = backend_on(loaded, method.inference_params(model.frozen, local(tuned)))
+    backend = backend_on(replace(served.tuned(local(tuned)), least_support=None))
     options = TurnOptions(48, sampling=Sampling(recipe.temperature))
     player = Player(
         load_environment(Switch), backend, loaded.format, Selector(), options, 2, 60, cuts_answers
@@ -333,3 +332,40 @@ def test_the_judge_is_measured_and_fitted_again(start, tmp_path, monkeypatch):
     run = needle.finetune(switch_tasks(), tmp_path / "run", weights=folder, recipe="imitate", **options)
     assert run.after["success"]["value"] == 1
     assert "0 before it was fitted again, and 4 after, of 4" in str(run)
+
+
+def test_rollouts_go_without_the_scorer_which_is_fitted_to_the_solved_episodes(start, tmp_path):
+    class Left(Switch):
+        def get_reward(self):
+            return float(self._pressed == ["left"])
+
+    folder = shutil.copytree(start, tmp_path / "scored")
+    choice = {"words.start": 3.0}
+    Scorer(candidates=2, weigh_below=0.8, confirm_below=1.0, first_look={}, choice=choice).write(folder)
+    options = OPTIONS | EPISODES | {"steps": 1, "held_out": 0.2, "environment": Left, "temperature": 0.1}
+    run = needle.finetune(switch_tasks(), tmp_path / "run", weights=folder, recipe="grpo", **options)
+    assert [step["reward"] for step in steps_of(run)] == [1]
+    assert (run.before["success"]["value"], run.after["success"]["value"]) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("method", "fate", "scored"), [("get_reward", "counts as failed", 2), ("reset", "is not", 1)]
+)
+def test_a_held_out_fault_is_a_failure_if_the_model_had_acted(train, method, fate, scored):
+    class Fragile(Switch):
+        def reset(self, query, **task):
+            super().reset()
+            self._breaks = query == "go 1"
+            assert not (self._breaks and method == "reset")
+
+        def get_reward(self):
+            return math.nan if self._breaks else 1.0
+
+    with pytest.warns(UserWarning, match=f"The episode {fate}"):
+        run = train("grpo", Fragile, switch_tasks(1), steps=1, eval_data=switch_tasks(2))
+    assert (run.after["success"]["n"], run.after["mean_reward"]["value"]) == (scored, 1 / scored)
+
+
+def test_development_tasks_are_refused_before_a_recipe_is_asked_for(tmp_path):
+    with pytest.raises(needle.NeedleError, match="development application: neither train on it"):
+        needle.finetune("example:applications/test", tmp_path / "run")
