@@ -25,6 +25,7 @@ from needle.agent.schema.json_schema import (
 )
 from needle.agent.schema.merge import merged
 from needle.agent.schema.references import References
+from needle.agent.schema.secret_defaults import drop_secret_defaults
 from needle.errors import ToolError
 
 MAX_NAME_CHARS = 256
@@ -50,9 +51,7 @@ _MOST_GROWTH, _FREE_GROWTH = 3, 200
 
 def normalised_tool(declared: Mapping[str, Any]) -> Schema:
     """A checked copy of a tool that has only its name, its description and its normalised parameters."""
-    declared = next(
-        (declared[key] for key in _WRAPPER_KEYS if isinstance(declared.get(key), Mapping)), declared
-    )
+    declared = _inside_wrapper(declared)
     name = declared.get("name")
     if name is None:
         raise ToolError(f'a tool schema needs a "name"; this one has the keys {list(declared)!r:.100}')
@@ -68,6 +67,17 @@ def normalised_tool(declared: Mapping[str, Any]) -> Schema:
     if key == "inputSchema" and isinstance(parameters, dict) and parameters.keys() == {"json"}:
         parameters = parameters["json"]  # Bedrock
     return {"name": name, "description": description or "", "parameters": _parameters(parameters, where)}
+
+
+def read_only_hint(declared: Mapping[str, Any]) -> bool | None:
+    """MCP's `annotations.readOnlyHint`, which normalising drops. It may be inside a wrapper, or on it."""
+    places = (each.get("annotations") for each in (_inside_wrapper(declared), declared))
+    hints = (annotations.get("readOnlyHint") for annotations in places if isinstance(annotations, Mapping))
+    return next((hint for hint in hints if isinstance(hint, bool)), None)
+
+
+def _inside_wrapper(declared: Mapping[str, Any]) -> Mapping[str, Any]:
+    return next((declared[key] for key in _WRAPPER_KEYS if isinstance(declared.get(key), Mapping)), declared)
 
 
 def _refuse_stray_parameters(declared: Mapping[str, Any], where: str) -> None:
@@ -110,6 +120,7 @@ def _parameters(written: Any, where: str) -> Schema:
         raise ToolError(f"{where}: the parts of its parameters contradict each other, so no call could fit")
     if parameters is True or "object" not in types_of(parameters):
         raise _not_an_object(written, where)
+    drop_secret_defaults(parameters)
     return parameters | {"type": "object"} if "type" in parameters else {"type": "object", **parameters}
 
 

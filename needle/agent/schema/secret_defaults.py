@@ -1,4 +1,4 @@
-"""Takes the parameters whose default is a credential out of a schema. Python still applies the default."""
+"""Takes the defaults that are credentials out of a schema, with their parameters if Python applies them."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from needle.agent.schema.json_schema import Schema, walk
 
 _ISSUED_KEY = re.compile(r"^[psr]k[-_]|(?<![^\W_])(?=[^\W_]*\d)[^\W_]{16}")
 _LEAST_DISTINCT_CHARS = 12  # a shorter password, such as "postgres", may also be an ordinary default
+_MOST_SEARCHED_CHARS = 4_000  # a request may bring any default, and the search is not linear
 
 
 def without_secret_defaults(schema: Schema) -> list[Setting]:
@@ -22,6 +23,16 @@ def without_secret_defaults(schema: Schema) -> list[Setting]:
                 default = node["properties"].pop(name)["default"]
                 hidden.append((name, _text(default)))
     return hidden
+
+
+def drop_secret_defaults(schema: Schema) -> None:
+    """Edits a schema that was written as JSON. Its parameters stay, since stored calls may give them."""
+    named = (each for node in walk(schema) for each in node.get("properties", {}).items())
+    for name, body in [("", schema), *named]:
+        branches = [body, *body.get("anyOf", ()), *body.get("oneOf", ())] if isinstance(body, dict) else []
+        for branch in branches:
+            if isinstance(branch, dict) and _is_secret(name, branch, schema):
+                del branch["default"]
 
 
 def _is_secret(name: str, body: Schema, root: Schema) -> bool:
@@ -37,7 +48,7 @@ def _is_secret(name: str, body: Schema, root: Schema) -> bool:
         return True
     return any(
         value and (is_credential_name(inner) or (inner.lower().endswith("key") and _ISSUED_KEY.search(value)))
-        for inner, value in settings_in([(name, text)], [])
+        for inner, value in settings_in([(name, text[:_MOST_SEARCHED_CHARS])], [])
     )
 
 

@@ -6,8 +6,11 @@ import pytest
 
 from needle import Field
 from needle.agent.execution import Executor, invoke
+from needle.agent.schema.normalise import normalised_tool
 from needle.agent.tools import build_schema
 from needle.errors import ToolError
+from needle.serve.tools import read_tools
+from needle.training.data import read_examples
 
 KEY = "4f9a27c1d8e03b65aa19"
 
@@ -87,3 +90,25 @@ def test_an_error_that_quotes_it_does_not_reach_the_model():
         raise ConnectionError(f"401 for /v1?appid={api_key}")
 
     assert Executor({"fetch": fetch}).execute({"name": "fetch"}).result == {"error": "401 for /v1?appid=***"}
+
+
+@pytest.mark.parametrize(
+    "properties",
+    [
+        {"api_key": {"type": "string", "default": KEY}},
+        {"password": {"anyOf": [{"type": "string", "default": KEY}, {"type": "null"}]}},
+        {"token": {"$ref": "#/$defs/Text"}},
+        {"headers": {"type": "object", "default": {"Authorization": f"Bearer {KEY}"}}},
+        {"hosts": {"items": {"properties": {"url": {"default": f"postgres://me:{KEY}@db/shop"}}}}},
+    ],
+)
+def test_a_json_schema_loses_a_secret_default_and_keeps_its_parameters(properties):
+    ordinary = {"max_tokens": {"type": "integer", "default": 5}}
+    parameters = {"properties": properties | ordinary, "$defs": {"Text": {"type": "string", "default": KEY}}}
+    tool = {"name": "fetch", "parameters": parameters}
+    [row] = read_examples([{"tools": [tool], "query": "Hi", "answers": []}])
+    for shown in normalised_tool(tool), *read_tools([tool]), *row.conversation.tools:
+        assert KEY not in json.dumps(shown)
+        assert list(kept := shown["parameters"]["properties"]) == [*properties, *ordinary]
+        assert kept["max_tokens"] == ordinary["max_tokens"]
+    assert KEY in json.dumps(tool)
