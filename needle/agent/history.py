@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from needle.agent.backend import Backend, TurnOptions, TurnRequest, named_tools, with_shown_tools
+from needle.agent.chat.arguments import ArgumentTidier
 from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.choosing.confirmation import WrittenTurn, before_its_condition
 from needle.agent.choosing.situation import Situation
@@ -64,7 +65,7 @@ class History:
             response = _with_calls_held_back(response, run.plan, situation)
         elif run:
             run.plan.held.clear()
-        calls = tuple(Call(**call) for call in json.loads(json.dumps(calls_of(response))))
+        calls = tuple(self._tidied(Call(**call)) for call in json.loads(json.dumps(calls_of(response))))
         if response["success"] or calls:
             answer = Message("assistant", response["text"], calls, response["reasoning"])
             self.conversation = self.asked.extended(answer)
@@ -80,6 +81,11 @@ class History:
             Message("assistant", question, context_only=True)
         )
         self._awaited = 0
+
+    def _tidied(self, call: Call) -> Call:
+        """As the server and the data read it. A call that is in order stays as it is, and so stays cached."""
+        parameters = next((tool["parameters"] for tool in self.asked.tools if tool["name"] == call.name), {})
+        return Call(call.name, ArgumentTidier(parameters, verbatim=True).tidy(call.arguments))
 
     def _messages_in(self, text: str) -> list[Message]:
         """JSON after a call is its results. Any other text is the user's words."""

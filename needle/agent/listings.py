@@ -31,7 +31,7 @@ def tool_entries(tools: Any) -> Iterator[tuple[str | None, Any]]:
         tools = [tools]
     is_partial = False
     for entry in tools:
-        listed, is_partial = _unwrapped(_as_json(entry))
+        listed, is_partial = listed_tools(_as_json(entry))
         yield from ((None, tool) for tool in map(_as_json, listed) if not _is_cache_point(tool))
     if is_partial:  # only the last page of several decides
         warnings.warn(
@@ -57,7 +57,7 @@ def _is_cache_point(entry: Any) -> bool:
     return isinstance(entry, Mapping) and entry.keys() == {"cachePoint"}
 
 
-def _unwrapped(entry: Any) -> tuple[list[Any], bool]:
+def listed_tools(entry: Any) -> tuple[list[Any], bool]:
     """The tools of a listing, such as a reply to MCP's `tools/list`, and whether more pages follow it."""
     if not isinstance(entry, Mapping) or "name" in entry:
         return [entry], False

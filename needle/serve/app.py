@@ -41,7 +41,7 @@ def create_app(
 ) -> Starlette:
     """Serves each backend under its name.
 
-    Without a `selector`, a request's tools are all shown. Only the playground can reach `tools`. Running
+    Without a `selector`, a request's tools are all shown. Only the playground can run `tools`. Running
     one needs `api_key` or, if there is none, `token`, which is random unless it is given.
     """
     needs_token = api_key is None and tools is not None and tools.functions
@@ -61,7 +61,8 @@ def create_app(
         return JSONResponse(models[name])
 
     preparer = Preparer(max_requests)
-    completions = ChatCompletions(schedulers, preparer, selector, max_new_tokens, max_requests)
+    read_only = tools.read_only if tools else {}
+    completions = ChatCompletions(schedulers, preparer, selector, max_new_tokens, max_requests, read_only)
     app = Starlette(
         routes=[
             Route("/v1/models", list_models),

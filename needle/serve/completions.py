@@ -29,9 +29,11 @@ class ChatCompletions:
         selector: Selector | None,
         max_new_tokens: int,
         max_requests: int,
+        read_only: Mapping[str, bool],
     ):
         self._schedulers, self._preparer, self._selector = schedulers, preparer, selector
         self._max_new_tokens, self._max_requests = max_new_tokens, max_requests
+        self._read_only = read_only
         self._open_requests = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -60,7 +62,9 @@ class ChatCompletions:
         if model not in self._schedulers:
             raise unknown_model(model, self._schedulers)
         reply = Reply(model, fields.n)
-        turns = await self._preparer.run(lambda: read_turns(fields, self._selector, self._max_new_tokens))
+        turns = await self._preparer.run(
+            lambda: read_turns(fields, self._selector, self._max_new_tokens, self._read_only)
+        )
         with self._schedulers[model].submit(turns) as updates:
             if not fields.stream:
                 await JSONResponse(await reply.whole(updates))(scope, receive, send)

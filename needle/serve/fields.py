@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator
 
+from needle.agent.choosing.scorer import MOST_CANDIDATES
 from needle.serve.errors import validated
 
 MAX_CHOICES = 16
@@ -42,6 +43,7 @@ class NeedleFields(_Closed):
     return_prompt: bool = False
     max_tools: int | None = Field(default=None, ge=1)
     thinking_budget: int | None = Field(default=None, ge=1)
+    candidates: int | None = Field(default=None, ge=1, le=MOST_CANDIDATES)
 
 
 class TemplateSettings(_Closed):

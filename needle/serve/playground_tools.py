@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from needle.agent.catalogue import build_catalogue
 from needle.agent.decoding.json_grammar import check_writable
-from needle.agent.listings import _unwrapped
+from needle.agent.listings import listed_tools
+from needle.agent.schema.normalise import read_only_hint
 from needle.errors import ToolError
 from needle.serve.tools import MAX_TOOLS
 
@@ -35,6 +36,7 @@ def check_tools(text: str) -> dict[str, Any]:
     """
     text = re.sub("^\ufeff", " ", text)  # a space keeps the offsets
     schemas: dict[str, dict[str, Any]] = {}
+    hints: dict[str, dict[str, Any]] = {}  # normalising drops them, and the question depends on them
     problems: list[dict[str, Any]] = []
     try:
         entries, is_partial = _entries(text)
@@ -51,13 +53,17 @@ def check_tools(text: str) -> dict[str, Any]:
                 check_writable(schema)
                 if schemas.setdefault(schema["name"], schema) is not schema:
                     raise ToolError(f"an earlier tool is also named {schema['name']!r}")
+                if isinstance(entry, dict) and (hint := read_only_hint(entry)) is not None:
+                    hints[schema["name"]] = {"annotations": {"readOnlyHint": hint}}
                 if len(schemas) == MAX_TOOLS + 1:
                     raise ToolError(f"a request can have at most {MAX_TOOLS:,} tools")
         except ToolError as error:
             problems.append(_problem(text, start, end, str(error)))
             if len(problems) == MAX_PROBLEMS:
                 break
-    wrapped = [{"type": "function", "function": schema} for schema in schemas.values()]
+    wrapped = [
+        {"type": "function", "function": schema} | hints.get(name, {}) for name, schema in schemas.items()
+    ]
     tools = json.dumps(wrapped, ensure_ascii=False) if wrapped and not problems else ""
     return {"tools": tools, "count": len(schemas), "problems": problems, "notice": _PARTIAL * is_partial}
 
@@ -70,7 +76,7 @@ def _entries(text: str) -> tuple[list[_Span], bool]:
     entries, is_partial = [], False
     for item in _parts(text, whole) if isinstance(whole.value, list) else [whole]:
         try:
-            listed, is_partial = _unwrapped(item.value)
+            listed, is_partial = listed_tools(item.value)
         except ToolError:  # checking the item reports it
             listed = [item.value]
         inside = _nested_parts(text, item)

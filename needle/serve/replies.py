@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from needle.agent.backend import FinishedTurn, TextPiece
+from needle.agent.choosing.confirmation import WrittenTurn
+from needle.agent.choosing.situation import Situation
 from needle.agent.decoding.response import Response
 from needle.serve.errors import ApiError
 from needle.serve.scheduler import Update
@@ -115,9 +117,12 @@ class Reply:
         return {
             "confidence": response["confidence"],
             "call_confidences": response.get("call_confidences", []),
+            "question": _question(turn),
+            "candidates": response.get("candidates", []),
             "decline": response.get("decline"),
             "refusal_reason": response.get("refusal_reason"),
             "withdrawn_calls": response.get("withdrawn_calls", []),
+            "withdrawn_text": response.get("withdrawn_text"),
             "rejected_calls": response.get("rejected_calls", []),
             "error_code": response["error_code"],
             "error": response["error"],
@@ -142,6 +147,17 @@ class Reply:
             "total_tokens": prompt + completion,
             "prompt_tokens_details": {"cached_tokens": cached},
         }
+
+
+def _question(turn: FinishedTurn) -> str | None:
+    """What a run would ask before these calls. The server executes nothing, so its client must decide."""
+    request, response = turn.request, turn.response
+    if not (calls := response["function_calls"]):
+        return None
+    situation = Situation(request.conversation, request.options.read_only)
+    return WrittenTurn(situation, response.get("confirm_below", 0)).question(
+        calls, response["confidence"], None
+    )
 
 
 def _tool_calls(response: Response) -> list[Json]:

@@ -1,7 +1,7 @@
 """Reads the `tools` and the `tool_choice` of a request. A tool here is only a schema, and is never run."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from needle.agent.cancellation import stop_if_cancelled
 from needle.agent.decoding.json_grammar import check_writable
 from needle.agent.schema.json_schema import Schema
-from needle.agent.schema.normalise import normalised_tool
+from needle.agent.schema.normalise import normalised_tool, read_only_hint
 from needle.serve.errors import ApiError, blaming, validated
 
 MAX_TOOLS = 5_000
@@ -62,6 +62,15 @@ def _normalised(tools_json: str) -> tuple[Schema, ...]:
         if tools.setdefault(tool["name"], tool) is not tool:
             raise ApiError(400, f"two tools are named {tool['name']!r}", param)
     return tuple(tools.values())
+
+
+def read_declarations(
+    entries: list[Any], tools: Sequence[Schema], own: Mapping[str, bool]
+) -> dict[str, bool]:
+    """Whether each tool only reads, if its entry says so or else the server's `own` tool of that name."""
+    hints = ((tool["name"], read_only_hint(entry)) for tool, entry in zip(tools, entries, strict=True))
+    declared = {name: own.get(name) if hint is None else hint for name, hint in hints}
+    return {name: value for name, value in declared.items() if value is not None}
 
 
 def read_tool_choice(choice: Any, tools: Sequence[Schema]) -> ToolChoice:

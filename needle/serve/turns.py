@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections.abc import Mapping
 from dataclasses import replace
 
 from needle.agent.backend import TurnOptions, TurnRequest
@@ -14,13 +15,18 @@ from needle.model.request import Penalties, Sampling
 from needle.serve.errors import ApiError, blaming
 from needle.serve.fields import ChatFields, ResponseFormat
 from needle.serve.messages import read_messages
-from needle.serve.tools import read_tool_choice, read_tools
+from needle.serve.tools import read_declarations, read_tool_choice, read_tools
 
 _LEAST_TEMPERATURE = 1e-6  # a lower one is greedy in effect, and dividing by it could overflow
 
 
-def read_turns(fields: ChatFields, selector: Selector | None, max_new_tokens: int) -> list[TurnRequest]:
-    """One request for each of the `n` choices. `max_new_tokens` applies if the fields set no limit."""
+def read_turns(
+    fields: ChatFields, selector: Selector | None, max_new_tokens: int, read_only: Mapping[str, bool]
+) -> list[TurnRequest]:
+    """One request for each of the `n` choices. `max_new_tokens` applies if the fields set no limit.
+
+    `read_only` is what the server's own tools declare.
+    """
     tools = read_tools(fields.tools)
     system, messages = read_messages(fields.messages, tools)
     choice = read_tool_choice(fields.tool_choice, tools)
@@ -51,6 +57,8 @@ def read_turns(fields: ChatFields, selector: Selector | None, max_new_tokens: in
         stream_reasoning=fields.stream,
         return_details=True,
         return_prompt=fields.needle.return_prompt,
+        candidates=fields.needle.candidates,
+        read_only=read_declarations(fields.tools, tools, read_only),
     )
     seed = secrets.randbits(32) if fields.seed is None else fields.seed
     return [TurnRequest(shown, replace(options, seed=seed + index)) for index in range(fields.n)]

@@ -12,6 +12,7 @@ from scripted_backend import ScriptedBackend, response
 
 from needle.agent.catalogue import build_catalogue
 from needle.agent.chat.conversation import Call, Conversation, Message
+from needle.agent.choosing.scorer import MOST_CANDIDATES
 from needle.serve.body import MAX_BODY_BYTES, MAX_NESTING
 from needle.serve.fields import ChatFields
 
@@ -95,6 +96,8 @@ def schema_format(schema):
         ({"top_logprobs": 2}, "top_logprobs"),
         ({"logit_bias": {"5": 101}}, "logit_bias.5"),
         ({"needle": {"weights": "x"}}, "needle.weights"),
+        ({"needle": {"candidates": 0}}, "needle.candidates"),
+        ({"needle": {"candidates": MOST_CANDIDATES + 1}}, "needle.candidates"),
     ],
 )
 def test_a_bad_field_is_named(post, fields, param):

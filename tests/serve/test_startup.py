@@ -1,33 +1,60 @@
 """Loading several models, and the command's refusals."""
 
-import jax
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
+
 import numpy as np
 import pytest
+import urllib3
+from live_server import live_server
 
 from needle.cli import main
-from needle.model.adapter import Factors, write_adapter
-from needle.model.hub import locate
-from needle.model.loading import load_params
+from needle.model.adapter import Factors, read_adapter, write_adapter
 from needle.serve.models import load_backends
 from needle.serve.server import listen
 
 
-def test_adapters_share_what_they_leave_unchanged_and_equal_a_model_loaded_alone(tiny_weights, tmp_path):
-    weights = {}
+def scores(url, model):
+    """The log-probabilities of the likeliest tokens at each place of a short reply."""
+    asked = {"model": model, "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 4}
+    reply = urllib3.request(
+        "POST", f"{url}/v1/chat/completions", json=asked | {"logprobs": True, "top_logprobs": 3}, timeout=600
+    )
+    tokens = reply.json()["choices"][0]["logprobs"]["content"]
+    return [each["logprob"] for token in tokens for each in token["top_logprobs"]]
+
+
+def test_adapters_and_their_base_share_one_engine_and_answer_as_each_does_alone(tiny_weights, tmp_path):
+    weights, rng = {"base": tiny_weights}, np.random.default_rng(0)
     for layer, name in enumerate("ab"):
         weights[name] = tmp_path / name
         weights[name].mkdir()
-        change = Factors(np.full((2, 64), 0.1, np.float32), np.ones((32, 2), np.float32), 1.0)
+        change = Factors(*(rng.normal(size=shape).astype(np.float32) for shape in ((2, 64), (32, 2))), 1.0)
         write_adapter(
-            weights[name], {f"model.layers.{layer}.self_attn.k_proj": change}, str(tiny_weights), None
+            weights[name], {f"model.layers.{layer}.self_attn.v_proj": change}, str(tiny_weights), None
         )
-    weights["base"] = tiny_weights
-    models = {name: backend.model for name, backend in load_backends(weights).items()}
-    arrays = {name: jax.tree.leaves(model.engine.params) for name, model in models.items()}
-    assert len({id(array) for each in arrays.values() for array in each}) == len(arrays["base"]) + 2
-    assert models["a"].format is models["base"].format
+    alone = {}
     for name, folder in weights.items():
-        assert all(map(np.array_equal, arrays[name], jax.tree.leaves(load_params(locate(folder))[1])))
+        # A copy of the base is loaded anew, so it has no cache in common with another model.
+        copy = shutil.copytree(tiny_weights, tmp_path / f"base-of-{name}")
+        if name != "base":
+            folder, adapter = tmp_path / f"{name}-alone", read_adapter(folder)
+            folder.mkdir()
+            write_adapter(folder, adapter, str(copy), None)
+        with live_server(load_backends({name: copy if name == "base" else folder})) as url:
+            alone[name] = scores(url, name)
+    assert all(alone[a] != pytest.approx(alone[b], abs=0.05) for a, b in combinations(alone, 2))
+
+    backends = load_backends(weights)
+    for part in "engine", "format", "grammars":
+        assert len({id(getattr(backend.model, part)) for backend in backends.values()}) == 1
+    with live_server(backends) as url, ThreadPoolExecutor(3) as pool:
+        for _ in range(2):  # the second time, each finds the others' caches in the store
+            for name, together in zip(
+                weights, pool.map(lambda name: scores(url, name), weights), strict=True
+            ):
+                assert together == pytest.approx(alone[name], abs=0.02)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@
 import { endingWith, isLast, toolsAt } from "./conversation.js";
 import { button, byId, element, hint, option, redraw, submitting } from "./dom.js";
 import { act } from "./history.js";
+import { notify } from "./notices.js";
 import { keepRow, makeRow } from "./rows.js";
 import { onChange, record, state, update } from "./state.js";
 
@@ -113,6 +114,18 @@ async function saveCorrection() {
   fields.disabled = false;
   if (row instanceof Error) return draw(row);
   update({ correcting: null });
+  keepCorrection(index, correction, row);
+}
+
+/** Corrects a turn to a candidate's calls. One that has none has no words either, so the dialog asks for them. */
+export async function takeCandidate(index, reply, { calls }) {
+  if (!calls.length) return startCorrecting(index, { content: reply.calls.length ? "" : reply.content, calls });
+  const [turn, correction] = [state.entries[index], { content: "", calls }];
+  const row = await makeRow(index, correction).catch((error) => notify(`The candidate was not taken: ${error.message}`));
+  if (row && state.entries[index]?.id === turn.id) keepCorrection(index, correction, row);
+}
+
+function keepCorrection(index, correction, row) {
   const entries = endingWith(index, { correction, answered: false });
   keepRow(row, { entries }, isLast(index) ? "" : " The chat went back to this turn.");
 }

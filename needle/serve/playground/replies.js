@@ -32,7 +32,12 @@ function addChunk(reply, { choices: [choice], usage }) {
   }
   if (!choice.needle) return;
   const { withdrawn_calls: withdrawn, rejected_calls: rejected, ...details } = choice.needle;
-  reply.details = { ...details, withdrawn: withdrawn.map(withTextArguments), rejected: rejected.map(withTextArguments) };
+  reply.details = {
+    ...details,
+    withdrawn: withdrawn.map(withTextArguments),
+    rejected: rejected.map(withTextArguments),
+    candidates: details.candidates.map((each) => ({ ...each, calls: each.calls.map(withTextArguments) })),
+  };
 }
 
 const withTextArguments = (call) => ({ name: call.name, arguments: JSON.stringify(call.arguments) });

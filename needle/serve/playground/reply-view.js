@@ -6,7 +6,8 @@ import { record } from "./state.js";
 
 const LOW_CONFIDENCE = 0.5;
 
-export function replyView(reply, id, actions) {
+/** `candidateAction` gives the control, if any, that stands beside a candidate. */
+export function replyView(reply, id, actions, candidateAction) {
   const { details } = reply;
   const isDone = reply.status === "done";
   const label = details.withdrawn?.length ? "confidence in declining" : "confidence";
@@ -18,7 +19,8 @@ export function replyView(reply, id, actions) {
     reply.reasoning && panel(reply, id, "reasoning", "Thinking", reply.reasoning),
     answerView(reply, reply.calls.length > 1 ? details.call_confidences : []),
     statusView(reply),
-    element("footer", {}, isDone && [hint(timingText(reply)), panelsView(reply, id)], actions),
+    details.withdrawn_text && note("note", "This answer replaced the one that the model wrote.", "", [details.withdrawn_text]),
+    element("footer", {}, isDone && [hint(timingText(reply)), panelsView(reply, id, candidateAction)], actions),
   );
 }
 
@@ -74,23 +76,33 @@ function timingText({ details: { timing, withdrawn }, usage }) {
   return `${seconds} · ${prompt} (${read}) · ${usage.completion_tokens} written${speed(timing.decode_tps)}`;
 }
 
-function panelsView(reply, id) {
-  const { shown_tools: names, prompt } = reply.details;
+function candidateView({ calls, decline, source, probability }, action) {
+  const declining = decline && `Decline: ${[decline.reason, decline.tool, decline.parameter].filter(Boolean).join(", ")}`;
+  const lines = calls.length ? calls.map((call) => element("code", {}, callText(call))) : declining || "Answer in words";
+  return element("li", {}, element("div", {}, lines), hint(source), confidenceView(probability, "probability"), action);
+}
+
+function panelsView(reply, id, candidateAction) {
+  const { shown_tools: names, prompt, candidates = [] } = reply.details;
+  const items = candidates.map((candidate, at) => candidateView(candidate, candidateAction(candidate, at)));
+  const list = element("ol", { className: "candidates" }, items);
   return element(
     "div",
     { className: "panels" },
+    items.length > 0 && panel(reply, id, "candidates", counted(items.length, "candidate"), list),
     names.length > 0 && panel(reply, id, "tools", `${counted(names.length, "tool")} shown`, names.join("\n")),
     prompt && panel(reply, id, "prompt", "Exact prompt", prompt),
   );
 }
 
-/** Text that can be unfolded. Whether it is open is kept with the reply, so that a redraw leaves it so. */
-function panel(reply, id, name, title, text) {
+/** Text, or an element, that can be unfolded. The reply keeps whether it is open, so that a redraw leaves it so. */
+function panel(reply, id, name, title, content) {
   const ontoggle = ({ target }) => {
     if (target.open && !reply.opened[name]) target.scrollIntoView({ block: "nearest" });
     reply.opened[name] = target.open;
     record();
   };
   const summary = element("summary", { id: `${id}-${name}` }, title);
-  return element("details", { open: reply.opened[name], ontoggle }, summary, element("pre", { tabIndex: 0 }, text));
+  const body = content instanceof Node ? content : element("pre", { tabIndex: 0 }, content);
+  return element("details", { open: reply.opened[name], ontoggle }, summary, body);
 }

@@ -2,7 +2,7 @@
 
 import { callText } from "./calls.js";
 import { editResults, isBusy, reject, REJECTED, sendResults } from "./chat.js";
-import { callsOf, isLast, runKey, withResult } from "./conversation.js";
+import { answerOf, callsOf, isLast, runKey, withResult } from "./conversation.js";
 import { button, element, hint, submitOnEnter, submitting } from "./dom.js";
 import { isRunning, runCall, useResult } from "./runs.js";
 import { canRun } from "./server.js";
@@ -11,7 +11,7 @@ import { record, state } from "./state.js";
 export function resultsView(turn, index) {
   const calls = callsOf(turn);
   if (!calls.length || turn.replies.some((reply) => reply.status === "running")) return null;
-  return isLast(index) ? formView(index, calls) : sentView(index, calls, turn.answered);
+  return isLast(index) ? formView(index, calls, answerOf(turn).details?.question) : sentView(index, calls, turn.answered);
 }
 
 /** A call that a correction or a choice of reply has taken out of the turn may already have acted. */
@@ -36,10 +36,12 @@ function sentView(index, calls, wereSent) {
   return element("div", { className: "results" }, calls.map(resultView), edit);
 }
 
-function formView(index, calls) {
+/** `question` is what a run would ask before it executed these calls. */
+function formView(index, calls, question) {
   return element(
     "form",
     { className: "results", onsubmit: submitting(sendResults) },
+    question && element("p", { className: "note question", dir: "auto" }, element("strong", {}, "A run would ask first:"), question),
     calls.map((call, at) => fieldView(index, call, at, resultLabel(call, calls))),
     element("button", { id: "send-results", className: "primary" }, calls.length > 1 ? "Send results" : "Send result"),
   );

@@ -3,7 +3,7 @@
 import { haveSameCalls } from "./calls.js";
 import { askAgain, chooseReply, editMessage, isBusy, onProgress, send } from "./chat.js";
 import { isLast, succeeded } from "./conversation.js";
-import { startCorrecting } from "./correction.js";
+import { startCorrecting, takeCandidate } from "./correction.js";
 import { button, byId, element, hint, redraw } from "./dom.js";
 import { answerView, replyView } from "./reply-view.js";
 import { droppedRunsView, resultsView } from "./results-view.js";
@@ -80,7 +80,9 @@ function cardView(index, at) {
     action("Ask again", `${id}-again`, () => askAgain(index)),
     isChoice && isLast(index) && succeeded(reply) && choiceButton(index, at, isChosen),
   );
-  const card = replyView(reply, id, reply.status !== "running" && actions);
+  const take = (candidate, place) =>
+    !turn.correction && action("Take", `${id}-take-${place}`, () => takeCandidate(index, reply, candidate));
+  const card = replyView(reply, id, reply.status !== "running" && actions, take);
   card.classList.toggle("chosen", isChosen);
   card.classList.toggle("replaced", Boolean(turn.correction));
   return card;

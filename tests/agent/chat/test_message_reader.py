@@ -1,10 +1,12 @@
-"""A row of data and a request to the server give the model the same tokens."""
+"""A row of data, a request to the server and an agent give the model the same tokens."""
 
 import json
 import random
 
 import pytest
+from scripted_backend import ScriptedBackend, response
 
+from needle import Needle
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.chat.conversation import Call, Message
 from needle.errors import DataError
@@ -36,7 +38,7 @@ def parts(*texts):
 
 
 def served(messages):
-    [turn] = read_turns(read_fields({"tools": TOOLS, "messages": messages}), None, 8)
+    [turn] = read_turns(read_fields({"tools": TOOLS, "messages": messages}), None, 8, {})
     return turn.conversation
 
 
@@ -117,6 +119,26 @@ def test_each_turn_of_a_row_is_trained_on_the_prompt_that_the_server_builds(tiny
             request, before = served(messages[:end]), row.before(index)
             assert repr(request) == repr(before), seed  # equality would ignore the order of keys
             assert chat_format.prompt_ids(request) == chat_format.prompt_ids(before), seed
+
+
+def test_an_agent_shows_its_earlier_calls_as_the_server_does(tiny_weights, monkeypatch):
+    chat_format, turns = load_chat_format(tiny_weights), []
+    backend = ScriptedBackend(lambda _: turns.pop(0))
+    monkeypatch.setattr("needle.agent.core.LocalBackend", backend)
+    for seed in range(100):
+        call = Chats(seed).call()
+        while isinstance(arguments := call.get("arguments") or {}, str):
+            call["arguments"] = json.loads(arguments)
+        written = {"name": call["name"], "arguments": arguments}
+        turns += [response(written), response(text="Done.")]
+        agent = Needle(TOOLS)
+        assert repr(agent.complete("Go")["function_calls"]) == repr([written])
+        agent.complete("4")
+        sent = {"id": "a", "function": written | {"arguments": json.dumps(arguments)}}
+        result = {"role": "tool", "tool_call_id": "a", "content": "4"}
+        request = served([USER, {"role": "assistant", "tool_calls": [sent]}, result])
+        assert repr(backend.asked[-1].messages) == repr(request.messages), seed
+        assert chat_format.prompt_ids(backend.asked[-1]) == chat_format.prompt_ids(request), seed
 
 
 @pytest.mark.parametrize("read", [served, stored])
