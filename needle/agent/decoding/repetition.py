@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from needle.model.tokenizer import Tokenizer
 
 MAX_DIGITS = 100  # a 256-bit integer has 78
-_LEAST_LOOP_TOKENS = 64
+_LEAST_LOOP_TOKENS, _MOST_LOOP_TOKENS = 64, 512
 _LEAST_REPEATS = 8
 _LONGEST_PERIOD = 32
 _TOO_MANY_DIGITS = re.compile(rb"\d{%d}$" % MAX_DIGITS)
 
 
 class RepetitionCheck:
-    """A loop is an endless number, or a few tokens repeated for half of the turn's limit.
+    """A loop is an endless number, or a few tokens repeated for half of the turn's limit, or 512 tokens.
 
     Text that is copied from the prompt is never a loop.
     """
 
     def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int], max_new_tokens: int):
         self._tokenizer, self._prompt = tokenizer, prompt
-        self._window = max(_LEAST_LOOP_TOKENS, max_new_tokens // 2)
+        self._window = min(max(_LEAST_LOOP_TOKENS, max_new_tokens // 2), _MOST_LOOP_TOKENS)
 
     def __call__(self, output: Sequence[int]) -> bool:
         to_bytes = self._tokenizer.to_bytes
