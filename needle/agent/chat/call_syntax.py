@@ -91,6 +91,10 @@ class CallSyntax(ABC):
         """The system prompt to give the chat template together with tools."""
         return system
 
+    def template_tool(self, tool: dict[str, Any]) -> dict[str, Any]:
+        """A tool's schema as the chat template needs it."""
+        return tool
+
     def template_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """A call's arguments as the chat template needs them."""
         return arguments

@@ -147,7 +147,7 @@ class ChatFormat:
             conversation = with_alternating_roles(conversation, prompt=prompt)
         messages = template_messages(conversation, self.syntax, self._escaper.escape)
         text = self._template.render(
-            messages, _template_tools(conversation), prompt=prompt, thinking=thinking
+            messages, _template_tools(conversation, self.syntax), prompt=prompt, thinking=thinking
         )
         if prompt and self.thinks:  # if the template opens the thought, the model is left to do so instead
             text = text.removesuffix(self.syntax.thinking_tags[0] + "\n")
@@ -160,7 +160,7 @@ class ChatFormat:
         messages = template_messages(conversation, syntax, lambda value: value)
         try:
             return self._template.render(
-                messages, _template_tools(conversation), prompt=prompt, thinking=thinking
+                messages, _template_tools(conversation, syntax), prompt=prompt, thinking=thinking
             )
         except WeightsError:
             return ""
@@ -192,5 +192,5 @@ def _load(folder: Path, base: Path, _stamp: str) -> ChatFormat:
     return ChatFormat(folder, base)
 
 
-def _template_tools(conversation: Conversation) -> list[dict[str, object]] | None:
-    return [wrapped(tool) for tool in conversation.tools] or None
+def _template_tools(conversation: Conversation, syntax: CallSyntax) -> list[dict[str, object]] | None:
+    return [wrapped(syntax.template_tool(tool)) for tool in conversation.tools] or None

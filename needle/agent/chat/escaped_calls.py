@@ -9,6 +9,7 @@ from typing import Any
 from needle.agent.chat.call_scanner import CallScanner, Markers, strict_json
 from needle.agent.chat.call_syntax import CallSyntax, Notation, Punctuation, as_json
 from needle.agent.chat.conversation import Call
+from needle.agent.schema.json_schema import with_children
 from needle.errors import ToolError
 
 _QUOTE = "<escape>"
@@ -17,6 +18,8 @@ _BEFORE_NAME = "call:"
 BARE_KEY = r"[^\x00-\x20:,{}\[\]<]+( [^\x00-\x20:,{}\[\]<]+)*"
 # The model was trained to call tools only when the system prompt has these words.
 _TRIGGER = "You are a model that can do function calling with the following functions"
+# The template takes parameters with these names for keywords of the schema, and leaves them out.
+_SKIPPED_NAMES = ("description", "type", "properties", "required", "nullable")
 _BARE_TEXT = re.compile(r"([^:,{}\[\]]++)(:?)")
 _PUNCTUATION = re.compile(rb"[:,{}\[\]]")
 
@@ -42,6 +45,9 @@ class EscapedCallSyntax(CallSyntax):
 
     def template_system(self, system: str | None) -> str | None:
         return system if _TRIGGER in (system or "") else "\n".join(filter(None, [system, _TRIGGER]))
+
+    def template_tool(self, tool: dict[str, Any]) -> dict[str, Any]:
+        return tool | {"parameters": _with_every_parameter_shown(tool.get("parameters", {}))}
 
     def template_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return _with_odd_keys_quoted(arguments)
@@ -120,6 +126,25 @@ def _bare_text_as_json(match: re.Match[str]) -> str:
     if colon:
         return as_json(text) + colon if text else colon
     return "null" if text == "None" else text
+
+
+class _ParameterName(str):
+    """It prints and sorts as its text but equals no other string, so the template does not skip it."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+
+def _with_every_parameter_shown(schema: Any) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    shown = with_children(schema, lambda child, _: _with_every_parameter_shown(child))
+    if "properties" in shown:
+        named = shown["properties"].items()
+        shown["properties"] = {_ParameterName(k) if k in _SKIPPED_NAMES else k: body for k, body in named}
+    return shown
 
 
 def _with_odd_keys_quoted(value: Any) -> Any:

@@ -52,7 +52,7 @@ def read_response(
     turn = reader.turn()
     if answer_schema and not begins_with_call(reader, tools):
         turn = ParsedTurn(answer_text(written, reader), turn.reasoning)
-    confidences = _confidences(generation, reader, chat_format.tokenizer)
+    confidences = _confidences(generation, reader, chat_format)
     response = empty_response() | {
         "text": turn.text,
         "reasoning": turn.reasoning,
@@ -130,14 +130,18 @@ def without_internals(response: Response) -> Response:
     return {key: value for key, value in response.items() if key not in internal}
 
 
-def _confidences(generation: "Generation", reader: CallReader, tokenizer: Tokenizer) -> list[float]:
+def _confidences(generation: "Generation", reader: CallReader, chat_format: ChatFormat) -> list[float]:
     """The probability of each call's tokens or, if there is no call, the probability of not opening one.
 
     The probabilities are from before the mask, so a value that the grammar forced on the model scores low.
     """
-    output = generation.output
+    output, tokenizer = generation.output, chat_format.tokenizer
     ends = list(accumulate(len(tokenizer.to_bytes([token.id])) for token in output))
     if not reader.call_starts:
-        return [max(0.0, 1 - output[min(bisect(ends, reader.answer_start), len(output) - 1)].watched)]
+        first = output[min(bisect(ends, reader.answer_start), len(output) - 1)]
+        # Llama may also open a call with a tag, which is not the token that the engine watches.
+        tag = tokenizer.control_tokens.get(chat_format.syntax.tags[0])
+        by_tag = first.rival_probability if first.rival == tag != chat_format.opening else 0.0
+        return [max(0.0, 1 - first.watched - by_tag)]
     bounds = [*(bisect(ends, start) for start in reader.call_starts), len(output)]
     return [min(1.0, math.prod(token.probability for token in output[a:b])) for a, b in pairwise(bounds)]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 from chat_families import FAMILIES, write_chat_model
@@ -16,7 +17,9 @@ from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.chat.escaped_calls import ESCAPED_CALLS
 from needle.agent.decoding.grammar import Grammars
 from needle.agent.decoding.json_grammar import JsonRules
+from needle.agent.decoding.response import read_response
 from needle.errors import NeedleError, ToolError
+from needle.model.generation import Token
 from needle.model.request import allows
 
 OPEN = {"type": "object", "additionalProperties": True}
@@ -277,3 +280,28 @@ def test_a_broken_functiongemma_call_is_malformed(body):
 def test_functiongemma_refuses_a_name_that_it_cannot_write(formats):
     with pytest.raises(ToolError, match=r"'a\{b'"):
         Grammars(formats["functiongemma"], 410).start([{"name": "a{b", "parameters": OPEN}], "auto")
+
+
+def test_functiongemma_is_shown_parameters_that_are_named_like_keywords(formats):
+    names = ("description", "nullable", "properties", "required", "type")
+    inner = {"type": "object", "properties": {name: {"type": "integer"} for name in names}}
+    outer = {"type": "object", "properties": {"type": {"type": "array", "items": inner}}}
+    tools, chat = build_catalogue([{"name": "file", "parameters": outer}]).schemas, formats["functiongemma"]
+    prompt = chat.tokenizer.to_bytes(chat.prompt_ids(Conversation(tools, ASK.messages))).decode()
+    shown = ",".join(f"{name}:{{type:<escape>integer<escape>}}" for name in names)
+    assert f"properties:{{type:{{items:{{properties:{{{shown}}}" in prompt
+
+
+@pytest.mark.parametrize(
+    ("family", "rival", "confidence"),
+    [("llama3", "<|python_tag|>", 0.5), ("llama3", "<|eom_id|>", 0.9), ("qwen3", "<tool_call>", 0.9)],
+)
+def test_an_answer_is_less_sure_for_each_way_to_open_a_call(formats, family, rival, confidence):
+    chat = formats[family]
+    ids = chat.tokenizer.encode("Yes", continuation=True)
+    first = Token(ids[0], 0.5, watched=0.1, rival=chat.tokenizer.control_tokens[rival], rival_probability=0.4)
+    output = [first, *map(Token, ids[1:])]
+    written = SimpleNamespace(
+        ids=ids, output=output, stopped=True, aborted=False, prefill_tps=0, decode_tps=0
+    )
+    assert read_response(written, TOOLS, chat)["confidence"] == pytest.approx(confidence)
