@@ -11,6 +11,7 @@ from needle.cli.options import (
     add_control_options,
     add_endpoint_options,
     add_model_options,
+    add_result_option,
     add_selection_options,
     control_options,
     endpoint_options,
@@ -37,12 +38,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     run.add_argument("--limit", type=positive_int, metavar="N", help="score a seeded sample of N rows")
     run.add_argument("--shard", metavar="I/N", help="score part I of N, counted from 1")
     run.add_argument("--episodes", action="store_true", help="also score whole runs; executes the tools")
-    run.add_argument(
-        "--max-result-chars",
-        type=positive_int,
-        metavar="N",
-        help="in episodes, the most that the model reads of a tool's result (default: 4000)",
-    )
+    add_result_option(run, default=None)
     run.add_argument("--no-progress", dest="progress", action="store_false", help="hide the progress bar")
     _add_environment_options(run)
     add_model_options(run)

@@ -19,7 +19,7 @@ class _Sample:
 
 
 # fmt: off
-_STOCK = {
+_STOCK: dict[int, tuple[Any, ...]] = {
     4101: ("mouse liver, control", "tissue", "Imani", "A", 1, 500, 0, "2028-01-15"),
     4102: ("mouse liver, high-fat diet", "tissue", "Imani", "A", 1, 450, 1, "2028-01-15"),
     4103: ("zebrafish fin", "rna", "Jonas", "A", 2, 40, 4, "2026-11-01"),

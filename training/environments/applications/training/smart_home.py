@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 # fmt: off
-DEVICES = [
+DEVICES: list[tuple[str, str, str, bool, str, dict[str, Any]]] = [
     ("ceiling light", "kitchen", "light", True, "Hue", {"brightness": 100, "color": "white"}),
     ("counter strip", "kitchen", "light", False, "Govee", {"brightness": 60, "color": "white"}),
     ("coffee maker", "kitchen", "plug", False, "Tapo", {"watts": 900}),
