@@ -84,8 +84,8 @@ class History:
 
     def _tidied(self, call: Call) -> Call:
         """As the server and the data read it. A call that is in order stays as it is, and so stays cached."""
-        parameters = next((tool["parameters"] for tool in self.asked.tools if tool["name"] == call.name), {})
-        return Call(call.name, ArgumentTidier(parameters, verbatim=True).tidy(call.arguments))
+        found = (tool["parameters"] for tool in self.asked.tools if tool["name"] == call.name)
+        return Call(call.name, ArgumentTidier(next(found, {}), verbatim=True).tidy(call.arguments))
 
     def _messages_in(self, text: str) -> list[Message]:
         """JSON after a call is its results. Any other text is the user's words."""
