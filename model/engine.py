@@ -120,7 +120,7 @@ class Batch:
             or len({request.adapter, *(g.request.adapter for g in active)} - {None}) > _MOST_ADAPTERS
         ):
             return False
-        return not any(
+        return bool(request.source) or not any(
             shared_length(g.request.prompt, request.prompt) >= len(g.cache.tokens) + _WORTH_WAITING
             for g in active
             if not g.output and g.request.adapter is request.adapter
@@ -128,7 +128,7 @@ class Batch:
 
     def add(self, request: Request) -> Generation:
         _check(request, self._config)
-        cache = self._starting_cache([*request.prompt, *request.first_output], request.adapter)
+        cache = self._starting_cache(request)
         self.active.append(Generation(next(self._indices), request, self._engine.stop_ids, cache))
         return self.active[-1]
 
@@ -144,10 +144,11 @@ class Batch:
         self.active = [generation for generation in self.active if not generation.finished]
         for generation in grown:
             if generation.finished:
-                if generation.request.keep_cache:
+                if generation.request.store_cache:
                     whole, branches = self._stores(generation.request.adapter)
                     (branches if generation.cache.parent else whole).add(generation.cache)
-                generation.cache = KVCache([], [])  # results that are kept must not hold on to its memory
+                if not generation.request.hold_cache:
+                    generation.cache = KVCache([], [])  # results that are kept must not hold on to its memory
         if not self.active:
             self._engine.trim_memory()
         return grown
@@ -155,10 +156,11 @@ class Batch:
     def _stores(self, adapter: UnmergedAdapter | None) -> tuple[PrefixStore, PrefixStore]:
         return (adapter or self._engine).prefixes, self._branches[adapter]
 
-    def _starting_cache(self, prompt: Sequence[int], adapter: UnmergedAdapter | None) -> KVCache:
+    def _starting_cache(self, request: Request) -> KVCache:
+        prompt, adapter = [*request.prompt, *request.first_output], request.adapter
         stored = (store.closest(prompt) for store in self._stores(adapter))
         running = (g.cache for g in self.active if g.request.adapter is adapter)
-        sources = [cache for cache in (*stored, *running) if cache]
+        sources = [request.source] if request.source else [cache for cache in (*stored, *running) if cache]
 
         def saving(cache: KVCache) -> int:
             """Prefer a cache that other requests already share, even if it matches slightly fewer tokens."""
@@ -171,7 +173,7 @@ class Batch:
         length = min(len(prompt) + 32, keep + MAX_ROWS)
         if not (source and keep):
             return KVCache.empty(self._config, length)
-        if self.active and keep >= _WORTH_BRANCHING:
+        if (self.active and keep >= _WORTH_BRANCHING) or not request.store_cache:
             return source.branch(keep, length)
         return source.fork(keep, length)
 
@@ -272,7 +274,9 @@ class Batch:
         for row, mask in enumerate(masks):
             if mask is not None:
                 allowed[row] = mask
-        watch = padded([request.watch for request in requests])
+        watch = np.full((len(allowed), 2), -1, np.int32)
+        for row, request in enumerate(requests):
+            watch[row, : len(request.watch)] = request.watch
         seeds = padded([request.seed % 2**32 for request in requests], np.uint32)
         scores = _processed(logits, scored_rows) if any(request.processor for request in requests) else None
         return choose(logits, scores, allowed, watch, seeds, padded(places), [r.sampling for r in requests])

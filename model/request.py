@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 if TYPE_CHECKING:
+    from needle.model.cache import KVCache
     from needle.model.unmerged import UnmergedAdapter
 
 LogitsProcessor = Callable[[list[int], np.ndarray], np.ndarray]  # (the output so far, logits [V]) -> [V]
@@ -81,7 +82,7 @@ class Request:
     sampling: Sampling = GREEDY
     constraint: Constraint | None = None
     drafter: Drafter | None = None
-    watch: int = 0  # a token whose probability is recorded at every position
+    watch: tuple[int, ...] = ()  # at most two tokens, whose joint probability is recorded at every position
     processor: LogitsProcessor | None = None
     should_stop: Callable[[Sequence[int]], bool] | None = None  # sees the output after each token
     first_output: Sequence[int] = ()  # the output begins with these; the constraint is already past them
@@ -89,7 +90,11 @@ class Request:
     alternatives: int = 0  # how many of the likeliest tokens to record at each position
     state_layers: tuple[int, ...] = ()  # the layers whose outputs the generation keeps at each position
     adapter: "UnmergedAdapter | None" = None  # applied to this request alone
-    keep_cache: bool = True  # whether later prompts may start from its keys and values
+    store_cache: bool = True  # whether any later prompt may start from its keys and values
+    hold_cache: bool = False  # whether the finished generation keeps them, for another request's `source`
+    source: "KVCache | None" = (
+        None  # a cache of the same adapter to start from, which no store need still have
+    )
 
 
 def allows(mask: np.ndarray | None, token: int) -> bool:

@@ -21,7 +21,7 @@ class Choices(NamedTuple):
     token: jax.Array
     probability: jax.Array
     entropy: jax.Array
-    watched: jax.Array  # the probability of the row's watched token
+    watched: jax.Array  # the probability of the row's watched tokens
     masked: jax.Array  # the probability of the tokens that were not allowed
     sampled_log_probability: jax.Array  # under the distribution that was sampled; 0 for a greedy choice
     rival: jax.Array  # the likeliest of the other tokens that were allowed
@@ -32,7 +32,7 @@ def choose(
     logits: jax.Array,  # [R, V]
     scores: np.ndarray | None,  # [R, V]: what to choose by, if not the logits
     allowed: np.ndarray,  # [R, V / 32] bits
-    watch: np.ndarray,  # [R] token ids
+    watch: np.ndarray,  # [R, 2] token ids, or -1
     seeds: np.ndarray,  # [R]
     places: np.ndarray,  # [R] positions in the output
     samplings: Sequence[Sampling],  # for each row that is not padding
@@ -110,7 +110,7 @@ def _choose_row(
     total = weights.sum()
     entropy = jnp.log(total) - (weights * shifted).sum() / total
     masked = jnp.where(is_allowed, 0, weights).sum() / total
-    probability, watched = weights[token] / total, weights[watch] / total
+    probability, watched = weights[token] / total, jnp.where(watch >= 0, weights[watch], 0).sum() / total
     others = jnp.where(is_allowed & (jnp.arange(size) != token), weights, 0)
     rival = _argmax(others)
     return Choices(

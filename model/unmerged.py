@@ -21,8 +21,6 @@ from needle.model.products import float_product
 
 
 class UnmergedAdapter:
-    """An empty adapter is the base, with a store of prefixes that other requests cannot displace."""
-
     def __init__(self, adapter: Adapter, config: ModelConfig):
         self.prefixes = PrefixStore()  # keys and values depend on the adapter, so each has its own
         blocks: dict[int, Params] = {}
@@ -53,7 +51,7 @@ class StepAdapters:
         self._gates = {
             adapter: jax.device_put(padded([each is adapter for each in of_rows], np.float32)[:, None])
             for adapter in dict.fromkeys(of_rows)
-            if adapter and adapter.blocks
+            if adapter
         }
 
     def changes(self, layer: int) -> tuple[Change, ...]:

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
@@ -49,13 +48,6 @@ class LoadedModel:
     scorer: Scorer | None = None
     adapter: "UnmergedAdapter | None" = None
     base: "LoadedModel | None" = None  # whose weights these are; the reference keeps it loaded for others
-
-    @cached_property
-    def aside(self) -> "UnmergedAdapter":
-        """The base, for short prompts of our own, which must not push conversations out of its store."""
-        from needle.model.unmerged import UnmergedAdapter
-
-        return UnmergedAdapter({}, self.engine.config)
 
 
 @contextmanager

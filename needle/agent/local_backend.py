@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from needle.agent.backend import FinishedTurn, TextPiece, TurnRequest
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 MAX_CONTEXT = 8192
 _MOST_WAITING = 32  # requests that cannot join the batch yet, and that a later turn may pass
+_MOST_WEIGHING = 4  # turns past their first round at once: each has many requests, and holds two caches
 
 
 class _UnknownToken(ValueError):
@@ -55,7 +57,7 @@ class _Turn:
     steps: Decoding[tuple[Response, "Generation"]]
     choice: Choice | None
     round: list["Generation | None"] = field(default_factory=list)  # None for each that has not finished
-    is_first_round: bool = True
+    rounds: int = 0  # that have finished
 
     @property
     def is_cancelled(self) -> bool:
@@ -65,7 +67,7 @@ class _Turn:
         """With a choice, only the words that the model wrote first can be streamed before it is made."""
         if self.choice is None:
             yield from self.stream.new_pieces(generation.ids, lambda words: words)
-        elif self.is_first_round:
+        elif not self.rounds:
             yield from self.stream.new_pieces(generation.ids, partial(self.choice.settled_words, generation))
 
 
@@ -120,7 +122,12 @@ class LocalBackend:
         running: dict[Generation, _Job] = {}
         while True:
             yield from _drop_cancelled(batch, waiting, running)
-            if job := next((job for job in waiting if batch.has_room(job.request)), None):
+            later = dict.fromkeys(j.turn for j in (*running.values(), *waiting) if j.turn.rounds)
+            served = set(islice(later, _MOST_WEIGHING))
+            ready = (
+                j for j in waiting if j.turn in served or (j.turn not in later and len(later) == len(served))
+            )
+            if job := next((job for job in ready if batch.has_room(job.request)), None):
                 waiting[:] = [each for each in waiting if each is not job]
                 running[batch.add(job.request)] = job
             elif len(waiting) < _MOST_WAITING and (request := next(unread, None)):
@@ -133,7 +140,7 @@ class LocalBackend:
                         del running[generation]
                         turn.round[place] = generation
                         if all(turn.round):
-                            turn.is_first_round = False
+                            turn.rounds += 1
                             yield from _advance(turn, turn.round, waiting)
             else:
                 return
@@ -177,7 +184,7 @@ class LocalBackend:
     def _steps(
         self, turn: TurnRequest, writer: Writer, stream: TextStream, choice: Choice | None
     ) -> Decoding[tuple[Response, "Generation"]]:
-        [generation] = yield [writer.request(writer.tools, ())]
+        [generation] = yield [replace(writer.request(writer.tools, ()), hold_cache=choice is not None)]
         response = writer.read(generation, writer.tools)
         if choice and response["success"]:
             response, generation = yield from choice.respond(generation, response, stream.has_sent_words)
@@ -211,7 +218,7 @@ class LocalBackend:
             sampling=options.sampling,
             constraint=constraint,
             drafter=CallDrafter(chat_format, prompt, turn.conversation),
-            watch=chat_format.opening,
+            watch=chat_format.openings,
             processor=options.penalties,
             should_stop=lambda output: repeats(output) or stream.has_stop_string(output),
             keep_masks=options.return_generation,
@@ -257,7 +264,10 @@ def _advance(turn: _Turn, finished: Any, waiting: list[_Job]) -> Iterator[TextPi
         yield FinishedTurn(turn.request, response)
         return
     turn.round = [None] * len(requests)
-    waiting += [_Job(turn, place, request) for place, request in enumerate(requests)]
+    jobs = [_Job(turn, place, request) for place, request in enumerate(requests)]
+    # A turn that has begun to weigh goes on first, since it holds its caches until it ends.
+    at = 0 if turn.rounds > 1 else len(waiting)
+    waiting[at:at] = jobs
 
 
 def _callable_tools(turn: TurnRequest) -> list[dict[str, Any]]:

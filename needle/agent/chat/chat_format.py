@@ -56,6 +56,8 @@ class ChatFormat:
             dict.fromkeys([*self.tokenizer.eos_ids, *map(tokens.__getitem__, syntax.stop_tokens)])
         )
         self.opening = self.tokenizer.encode(syntax.opening, continuation=True)[0]  # a call's first token
+        # Llama may also open a call with a tag.
+        self.openings = tuple({self.opening, tokens.get(syntax.tags[0], self.opening)})
         tags = syntax.thinking_tags
         self.thinks = bool(tags) and tags[0] in self._template.source and all(tag in tokens for tag in tags)
         # Where the template has no switch, the model decides whether to think.

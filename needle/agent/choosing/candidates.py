@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from needle.agent.chat.conversation import Call
@@ -33,7 +34,6 @@ class Candidate:
     decline: Decline | None = None
     own: Likelihood | None = None
     base: Likelihood | None = None
-    reverse: float | None = None  # how much likelier the calls make the request, in log-probability
     judged: dict[str, float] | None = None  # the judge's score for each reason to decline it
     is_base_choice: bool = False
     is_unsound: bool = False  # for words: what the model wrote fails the checks of an answer
@@ -47,11 +47,35 @@ def at_first_look(candidate: Candidate) -> Candidate | None:
     """A measured candidate as it was before the others were gathered, if it was there."""
     if candidate.source != FIRST and not candidate.decline:
         return None
-    return replace(candidate, base=None, reverse=None, is_base_choice=False)
+    return replace(candidate, base=None, is_base_choice=False)
 
 
 def identity(calls: Sequence[Call]) -> str:
     return json.dumps([call.to_dict() for call in calls], sort_keys=True)
+
+
+def edited(
+    written: Sequence[tuple[Call, ...]], situation: Situation
+) -> Iterator[tuple[str, tuple[Call, ...]]]:
+    """Each edit of the `written` turns with its source, from the most promising. The first turns are the likeliest."""
+    firsts = [calls[0] for calls in written]
+    guesses = [call for call in firsts if situation.has_unknown_id(call) or situation.has_word_as_id(call)]
+    missed = [step.call for step in situation.steps[-1:] if step.result.is_miss]
+    for call in (guesses or missed)[:1]:
+        yield from (("look-up", (listing,)) for listing in listings(situation, call.name)[:1])
+    for calls in written:
+        first, *later = stated = without_unstated(calls, situation)
+        yield from (("other record", (call, *later)) for call in on_other_records(first, situation))
+        yield "arguments left out", stated
+        yield "first call alone", (first,)
+        yield from (("shorter search", (call,)) for call in shorter_searches(first, situation))
+        yield from (
+            ("other value", (call, *later)) for call in islice(with_other_values(first, situation), 1)
+        )
+    for first, *later in written[:2]:
+        yield from (
+            ("arguments left out", (call, *later)) for call in islice(with_one_left_out(first, situation), 2)
+        )
 
 
 def without_unstated(calls: Sequence[Call], situation: Situation) -> tuple[Call, ...]:
@@ -77,6 +101,21 @@ def with_one_left_out(call: Call, situation: Situation) -> Iterator[Call]:
     for left_out in reversed(call.arguments):
         if left_out not in situation.required(call.name):
             yield Call(call.name, {key: value for key, value in call.arguments.items() if key != left_out})
+
+
+def with_other_values(call: Call, situation: Situation) -> Iterator[Call]:
+    """`call` with a flag turned over, or with a choice that the request names in place of one that it does not."""
+    for key, value in call.arguments.items():
+        if isinstance(value, bool) and not situation.only_reads(call.name):
+            yield Call(call.name, call.arguments | {key: not value})
+    for key in situation.tools[call.name]["parameters"].get("properties", ()):
+        if not (key in call.arguments and is_stated(call.arguments[key], key, situation)):
+            choices = [
+                each for each in situation.parameter(call.name, key).get("enum", ()) if isinstance(each, str)
+            ]
+            named = (each for each in choices if terms(each) and terms(each) <= terms(situation.request))
+            if (choice := next(named, None)) and choice not in call.arguments.values():
+                yield Call(call.name, call.arguments | {key: choice})
 
 
 def on_other_records(call: Call, situation: Situation) -> Iterator[Call]:

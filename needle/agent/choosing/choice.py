@@ -1,6 +1,7 @@
 """From what the model wrote to the turn's response: a first look, other candidates if need be, a choice."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -78,7 +79,7 @@ class Choice:
             speeds = {key: response[key] for key in ("prefill_tps", "decode_tps")}
             response = self._writer.read(generation, self._writer.tools) | speeds
         elif self._is_free and self._most > 1:
-            response, generation = yield from self._answer(first, response)
+            response, generation = yield from self._answer(slate, first, response)
         return with_confidence(response, chance) | shown | {
             "confirm_below": self._scorer.confirm_below
         }, generation
@@ -113,18 +114,17 @@ class Choice:
             not situation.only_reads(c.name) and situation.has_unknown_id(c) for c in candidate.calls[:1]
         )
 
-    def _answer(self, first: "Generation", response: Response) -> Decoding[tuple[Response, "Generation"]]:
+    def _answer(
+        self, slate: Slate, first: "Generation", response: Response
+    ) -> Decoding[tuple[Response, "Generation"]]:
         """The first sound one of the model's own words, its base's, and a plain report of the results."""
         writer, generation = self._writer, first
-        lead = writer.model.format.tokens_before_call(first.ids) if response["function_calls"] else ()
         if calls := response["function_calls"]:
-            [generation] = yield [writer.request((), lead)]
+            [generation] = yield [slate.answering(by_base=False)]
             response = writer.read(generation, ()) | {"withdrawn_calls": calls}
         text = self._sound(response["text"]) if response["success"] else ""
         if not text and writer.model.adapter:
-            [generation] = yield [
-                replace(writer.request((), lead), adapter=None, should_stop=self._has_said_enough)
-            ]
+            [generation] = yield [replace(slate.answering(by_base=True), should_stop=self._has_said_enough)]
             said = writer.model.format.read(generation.ids).leading_words
             whole = [
                 each for each in (*sentences(said), *[said] * generation.stopped) if not _OFFER.search(each)
@@ -141,7 +141,7 @@ class Choice:
     def _sound(self, words: str) -> str:
         return sound_part(words, self._situation) if self._scorer.checks_answers else words
 
-    def _has_said_enough(self, output: list[int]) -> bool:
+    def _has_said_enough(self, output: Sequence[int]) -> bool:
         said = self._writer.model.format.tokenizer.continuation_text(output)
         is_list = ":\n" in said
         return bool(_OFFER.search(said)) or len(sentences(said)) >= _MOST_BASE_SENTENCES * (

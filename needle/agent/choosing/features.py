@@ -17,13 +17,12 @@ Features = dict[str, float]
 def features(candidates: Sequence[Candidate], situation: Situation) -> list[Features]:
     """One for each candidate, and a last one for the case that none of them is right."""
     stage = _stage(situation)
-    best_reverse = max((each.reverse for each in candidates if each.reverse is not None), default=0.0)
     rows = []
     for candidate in candidates:
         if candidate.decline:
             row = _of_decline(candidate, situation)
         elif candidate.calls:
-            row = _of_calls(candidate, situation, stage, best_reverse)
+            row = _of_calls(candidate, situation, stage)
         else:
             row = _of_words(candidate, situation, stage)
         rows.append({name: float(value) for name, value in row.items() if value})
@@ -75,7 +74,7 @@ def _of_words(candidate: Candidate, situation: Situation, stage: str) -> Feature
     return row
 
 
-def _of_calls(candidate: Candidate, situation: Situation, stage: str, best_reverse: float) -> Features:
+def _of_calls(candidate: Candidate, situation: Situation, stage: str) -> Features:
     calls, first = candidate.calls, candidate.calls[0]
     kind = "read" if all(situation.only_reads(call.name) for call in calls) else "write"
     cues = cues_of(situation.request)
@@ -93,10 +92,6 @@ def _of_calls(candidate: Candidate, situation: Situation, stage: str, best_rever
     row |= _of_likelihood("own", candidate.own, kind, stage) | _of_likelihood(
         "base", candidate.base, kind, stage
     )
-    if candidate.reverse is not None:
-        length = math.sqrt(len(situation.request.split()) + 1)
-        row[f"{kind}.reverse"] = candidate.reverse / length / 3
-        row["reverse.behind"] = _squashed(candidate.reverse - best_reverse)
     for reason, score in (candidate.judged or {}).items():
         row[f"judge.{reason}.{'start' if stage == 'start' else 'later'}"] = _squashed(score)
     row |= _of_history(first, situation, kind) | _of_coverage(calls, situation, kind)
@@ -165,7 +160,10 @@ def _unused_numbers(calls: Sequence[Call], situation: Situation) -> frozenset[st
 
 
 def _of_arguments(call: Call, situation: Situation) -> Features:
-    row: Features = {"unknown_id": situation.has_unknown_id(call)}
+    row: Features = {
+        "unknown_id": situation.has_unknown_id(call),
+        "word_as_id": situation.has_word_as_id(call),
+    }
     wanted, identifiers = terms(situation.request), situation.identifiers(call)
 
     def count(name: str) -> None:
@@ -189,8 +187,6 @@ def _of_arguments(call: Call, situation: Situation) -> Features:
             )
             row["value_is_request"] = row.get("value_is_request") or (len(wanted) > 1 and wanted <= own)
             row["search_words"] = math.log(len(own)) if is_search(call.name, situation) else 0
-        if situation.is_id(call.name, key) and isinstance(value, str) and not situation.reference(value):
-            row["word_as_id"] = not numbers(own) and not any(mark in value for mark in "-_@./")
     values = [json.dumps(value) for value in call.arguments.values() if not isinstance(value, bool)]
     return row | {"value_twice": len(set(values)) < len(values)}
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -19,8 +19,6 @@ from needle.agent.choosing.measures import (
     likelihood,
     log,
     name_length,
-    reverse_turn,
-    total,
 )
 from needle.agent.choosing.situation import Situation
 from needle.agent.decoding.response import Response, call_problem
@@ -29,13 +27,14 @@ from needle.model.request import Request
 if TYPE_CHECKING:
     from needle.agent.fetch import LoadedModel
     from needle.model.generation import Generation
+    from needle.model.unmerged import UnmergedAdapter
 
 _Value = TypeVar("_Value")
 # Yields requests to decode together, is sent their generations in the same order, and returns a value.
 Decoding = Generator[list[Request], list["Generation"], _Value]
 
 _LEAST_RIVAL = 0.05  # the probability of a token at which another call branches off
-_BRANCHES, _FORCED_TOOLS, _RANKED_TOOLS = 2, 2, 16
+_BRANCHES, _FORCED_TOOLS, _RANKED_TOOLS = 2, 3, 16
 _SPARE_TOKENS = 64  # by which another candidate may be longer than the first
 
 
@@ -62,6 +61,7 @@ class Slate:
         # Words before the first call are kept, whichever calls follow them.
         self._lead = list(self._format.tokens_before_call(first.ids)) if calls else []
         self._calls: dict[str, Candidate] = {}
+        self._caches = {self._model.adapter: first.cache}  # of the prompt, by the writer's adapter
         if calls:
             self._measure_own(self._add(FIRST, calls), first)
         elif response["success"]:
@@ -69,20 +69,26 @@ class Slate:
 
     def gather(self, most: int) -> Decoding[None]:
         """Add up to `most` candidates with calls, and an answer in words."""
-        first, opening = self._first, [*self._lead, self._format.opening]
-        own_starts = list(self._branches(first)) if self._calls else [opening]
-        base, *own = yield [self._writing(opening, by_base=True), *map(self._writing, own_starts)]
+        opening = [*self._lead, self._format.opening]
+        own_starts = list(self._branches(self._first)) if self._calls else [opening]
+        # The base's later requests start from this one, and so may its next turn.
+        asking_base = replace(self._writing(opening, None), store_cache=True, hold_cache=True)
+        base, *written = yield [asking_base, *map(self._own_writing, own_starts)]
+        self._caches[None] = base.cache
         if by_base := self._written("base", base):
             by_base.is_base_choice = True
         if self._writer.may_answer:
             self._words().base = self._of_words(base)
-        names = yield from self._likeliest_tools()
-        starts = [*list(self._branches(base))[:1], *map(self._naming, names)]
-        others = yield [self._writing(start, by_base=True) for start in starts]
-        written = [("branch", each) for each in own] + [("other tool", each) for each in others]
         leading = list(self._calls.values())
-        rest = [found for source, each in written if (found := self._written(source, each))]
-        self._keep_best(leading, rest, most)
+        rest = [self._written("branch", each) for each in written]
+        names = yield from self._likeliest_tools()
+        branches = [self._writing(start, None) for start in islice(self._branches(base), 1)]
+        written = yield [*branches, *(self._own_writing(self._naming(name)) for name in names)]
+        rest += [
+            self._written("branch" if at < len(branches) else "other tool", each)
+            for at, each in enumerate(written)
+        ]
+        self._keep_best(leading, list(filter(None, rest)), most)
         yield from self._measure()
 
     def _keep_best(self, leading: list[Candidate], rest: list[Candidate], most: int) -> None:
@@ -94,26 +100,7 @@ class Slate:
         self._calls = kept
 
     def _edits(self, written: list[Candidate]) -> Iterator[Candidate]:
-        situation, found = self._situation, []
-        for candidate in written:
-            first, *later = stated = edits.without_unstated(candidate.calls, situation)
-            found += [("other record", (call, *later)) for call in edits.on_other_records(first, situation)]
-            found += [("arguments left out", stated), ("first call alone", (first,))]
-            found += [("shorter search", (call,)) for call in edits.shorter_searches(first, situation)]
-        actions = [each.calls[0] for each in written if not situation.only_reads(each.calls[0].name)]
-        doubted = [call for call in actions if situation.has_unknown_id(call)]
-        if written and (
-            doubted or any(step.result.failed or step.result.is_empty for step in situation.steps)
-        ):
-            near = (doubted or actions or written[0].calls)[0].name
-            found[:0] = [("look-up", (call,)) for call in edits.listings(situation, near)[:1]]
-        for candidate in written[:2]:
-            first, *later = candidate.calls
-            found += [
-                ("arguments left out", (c, *later))
-                for c in list(edits.with_one_left_out(first, situation))[:2]
-            ]
-        for source, calls in found:
+        for source, calls in edits.edited([each.calls for each in written], self._situation):
             is_new = identity(calls) not in self._calls
             if is_new and not any(call_problem(call, self._writer.tools) for call in calls):
                 yield self._add(source, calls)
@@ -129,11 +116,14 @@ class Slate:
                 at for at, ids in enumerate(zip(*starts.values(), strict=False)) if len(set(ids)) > 1
             )
             prompt = [*self._first.request.prompt, *starts[names[0]][:shared]]
-            request = Request(prompt, 1, alternatives=_RANKED_TOOLS, keep_cache=False)
+            requests = [
+                Request(
+                    prompt, 1, alternatives=_RANKED_TOOLS, adapter=adapter, store_cache=False, source=cache
+                )
+                for adapter, cache in self._caches.items()
+            ]
             chances: dict[int, float] = defaultdict(float)
-            for each in (
-                yield [replace(request, adapter=a) for a in dict.fromkeys((self._model.adapter, None))]
-            ):
+            for each in (yield requests):
                 for token, log_probability in each.output[0].alternatives:
                     chances[token] += math.exp(log_probability)
             rivals = {
@@ -143,46 +133,34 @@ class Slate:
                 key=lambda n: -(chances[starts[n][shared]] + _LEAST_RIVAL) * weights[n] ** 2 / rivals[n]
             )
         names = [name for name in names if name not in taken]
-        # The model tends to act before it has looked, and to go on looking when it could act.
-        has_looked = any(step.is_read_only and not step.result.failed for step in situation.steps)
-        missing = [name for name in names if not situation.only_reads(name)] if has_looked else []
-        if any(situation.has_unknown_id(each.calls[0]) for each in self._calls.values()) or not has_looked:
-            missing += [name for name in names if edits.is_search(name, situation)]
-        return list(dict.fromkeys([*missing[:1], *names]))[: _FORCED_TOOLS + bool(missing)]
+        # The writers tend to act before they have looked, and to go on looking when they could act.
+        has_looked = any(step.is_read_only and not step.result.is_miss for step in situation.steps)
+        actions = [name for name in names if not situation.only_reads(name)]
+        searches = [] if has_looked else [name for name in names if edits.is_search(name, situation)]
+        return list(dict.fromkeys([*searches[:1], *actions[: 1 + has_looked], *names]))[:_FORCED_TOOLS]
 
     def _measure(self) -> Decoding[None]:
-        model, prompt = self._model, self._first.request.prompt
+        """Have each writer read the candidates that it did not write."""
         tokens = {
             key: [*self._lead, *call_tokens(each.calls, self._format)] for key, each in self._calls.items()
         }
-        room = self._first.request.max_new_tokens
-        for key in [key for key, ids in tokens.items() if len(ids) > room]:
-            self.candidates.remove(self._calls.pop(key))
-        calling = list(self._calls.items())
-        own = [(key, each) for key, each in calling if each.own is None]
-        base = [(key, each) for key, each in calling if each.base is None and model.adapter]
-        layers = model.judge.layers if model.judge else ()
-        reverse = [
-            reverse_turn(calls, self._situation, self._format)
-            for calls in ((), *(c.calls for _, c in calling))
-        ]
-        requests = [
-            replace(self._dictation(prompt, tokens[key], model.adapter), state_layers=layers)
-            for key, _ in own
-        ]
-        requests += [self._dictation(prompt, tokens[key], None) for key, _ in base]
-        requests += [
-            replace(self._dictation(*turn, model.aside), keep_cache=not at) for at, turn in enumerate(reverse)
-        ]
-        generations = iter((yield requests))
-        for _, candidate in own:
-            self._measure_own(candidate, next(generations))
-        for _, candidate in base:
-            candidate.base = likelihood(next(generations).output[len(self._lead) :], self._format)
-        unaided = total(next(generations).output)
-        for _, candidate in calling:
-            candidate.base = candidate.base or candidate.own
-            candidate.reverse = total(next(generations).output) - unaided
+        for key, ids in tokens.items():
+            if len(ids) > self._first.request.max_new_tokens and self._calls[key].source != FIRST:
+                self.candidates.remove(self._calls.pop(key))
+        adapter = self._model.adapter
+        jobs = [(key, adapter) for key, each in self._calls.items() if each.own is None]
+        jobs += [(key, None) for key, each in self._calls.items() if each.base is None and adapter]
+        generations = yield [self._dictation(tokens[key], writer) for key, writer in jobs]
+        for (key, _), generation in zip(jobs, generations, strict=True):
+            self._take_measures(self._calls[key], generation)
+        for candidate in self._calls.values():
+            candidate.base = candidate.base or candidate.own  # weights with no adapter are their own base
+
+    def _take_measures(self, candidate: Candidate, generation: "Generation") -> None:
+        if generation.request.adapter is self._model.adapter and candidate.own is None:
+            self._measure_own(candidate, generation)
+        if generation.request.adapter is None and candidate.base is None:
+            candidate.base = likelihood(generation.output[len(self._lead) :], self._format)
 
     def _measure_own(self, candidate: Candidate, generation: "Generation") -> None:
         candidate.own = likelihood(generation.output[len(self._lead) :], self._format)
@@ -202,10 +180,7 @@ class Slate:
         if not (calls := _calls_in(self._writer.read(generation, self._writer.tools))):
             return None
         candidate = self._calls.get(identity(calls)) or self._add(source, calls)
-        if generation.request.adapter is self._model.adapter and candidate.own is None:
-            self._measure_own(candidate, generation)
-        if generation.request.adapter is None and candidate.base is None:
-            candidate.base = likelihood(generation.output[len(self._lead) :], self._format)
+        self._take_measures(candidate, generation)
         return candidate
 
     def _add(self, source: str, calls: Sequence[Call]) -> Candidate:
@@ -234,23 +209,29 @@ class Slate:
         ids = call_tokens([Call(name, {})], self._format)
         return [*self._lead, *ids[: name_length(ids, self._format)]]
 
-    def _writing(self, start: Sequence[int], by_base: bool = False) -> Request:
+    def answering(self, by_base: bool) -> Request:
+        """A request for the turn in words alone."""
+        adapter = None if by_base else self._model.adapter
+        return replace(
+            self._writer.request((), self._lead), adapter=adapter, source=self._caches.get(adapter)
+        )
+
+    def _own_writing(self, start: Sequence[int]) -> Request:
+        return self._writing(start, self._model.adapter)
+
+    def _writing(self, start: Sequence[int], adapter: "UnmergedAdapter | None") -> Request:
         request = self._writer.request(self._writer.tools, start)
         limit = min(request.max_new_tokens, 2 * len(self._first.output) + _SPARE_TOKENS)
-        is_first_of_base = by_base and len(start) == len(self._lead) + 1  # later turns continue this one
-        request = replace(request, max_new_tokens=limit, keep_cache=is_first_of_base)
-        return replace(request, adapter=None, state_layers=()) if by_base and self._model.adapter else request
+        return self._by(adapter, replace(request, max_new_tokens=limit))
 
-    def _dictation(self, prompt: Sequence[int], tokens: Sequence[int], adapter: Any) -> Request:
+    def _dictation(self, tokens: Sequence[int], adapter: "UnmergedAdapter | None") -> Request:
         constraint = Dictation(tokens, self._model.engine.config.vocab_size)
-        return Request(
-            prompt,
-            len(tokens),
-            constraint=constraint,
-            watch=self._format.opening,
-            adapter=adapter,
-            keep_cache=False,
-        )
+        return self._by(adapter, Request(self._first.request.prompt, len(tokens), constraint=constraint))
+
+    def _by(self, adapter: "UnmergedAdapter | None", request: Request) -> Request:
+        layers = self._first.request.state_layers if adapter is self._model.adapter else ()
+        source = self._caches.get(adapter)
+        return replace(request, adapter=adapter, state_layers=layers, source=source, store_cache=False)
 
 
 def _calls_in(response: Response) -> tuple[Call, ...]:

@@ -1,6 +1,5 @@
-"""What the models are asked about a candidate: how likely it is, and how likely it makes the request."""
+"""Measures how likely a writer finds a turn with calls, whether or not it wrote that turn."""
 
-import json
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -10,24 +9,12 @@ import numpy as np
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.choosing.candidates import Likelihood
-from needle.agent.choosing.results import record_text
-from needle.agent.choosing.situation import Situation
 from needle.model.request import single_token_mask
 
 if TYPE_CHECKING:
     from needle.model.generation import Token
 
 _LEAST_PROBABILITY = 1e-6
-_MOST_REQUEST_TOKENS, _MOST_CALL_CHARS, _MOST_DESCRIPTION_CHARS, _MOST_RECORD_CHARS = 48, 400, 120, 120
-_REVERSE_START = Conversation(
-    system="You are shown a function call. Write the request that led to it.",
-    messages=(
-        Message("user", 'Order food to the door.\norder_meal(dish="pad thai", portions=2)'),
-        Message("assistant", "get me two pad thais"),
-        Message("user", 'Look up a word\'s meaning.\ndefine(word="ephemeral")'),
-        Message("assistant", "What does ephemeral mean?"),
-    ),
-)
 
 
 class Dictation:
@@ -77,31 +64,3 @@ def name_length(ids: Sequence[int], chat_format: ChatFormat) -> int:
         if reader.feed(chat_format.reader_bytes([token])).name is not None:
             return count
     return len(ids)
-
-
-def reverse_turn(
-    calls: Sequence[Call], situation: Situation, chat_format: ChatFormat
-) -> tuple[list[int], list[int]]:
-    """A short prompt that shows only `calls`, and the request as its reply.
-
-    A call's own likelihood suffers from an invented value, and this one from a value that was dropped.
-    """
-    lines = [
-        situation.tools[name]["description"][:_MOST_DESCRIPTION_CHARS]
-        for name in dict.fromkeys(c.name for c in calls)
-    ]
-    lines += [_with_records(call, situation) for call in calls]
-    shown = "\n".join(lines)[:_MOST_CALL_CHARS] or "do_something()"
-    exchange = _REVERSE_START.extended(Message("user", shown), Message("assistant", situation.request))
-    prompt, reply = chat_format.turn(exchange, len(exchange.messages) - 1)
-    return prompt, reply[:_MOST_REQUEST_TOKENS]
-
-
-def _with_records(call: Call, situation: Situation) -> str:
-    """An id that only a result has stated says nothing about the request, so its record takes its place."""
-    arguments = dict(call.arguments)
-    for key in situation.identifiers(call):
-        if reference := situation.reference(arguments[key]):
-            arguments[key] = record_text(reference.record)[:_MOST_RECORD_CHARS]
-    written = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
-    return f"{call.name}({', '.join(written)})"

@@ -61,6 +61,10 @@ class Shown:
         return isinstance(value, str) and bool(_FAILURE.match(value))
 
     @property
+    def is_miss(self) -> bool:
+        return self.failed or self.is_empty
+
+    @property
     def is_empty(self) -> bool:
         if isinstance(value := self.value, dict):
             nested = [each for each in value.values() if isinstance(each, list | dict)]

@@ -13,7 +13,7 @@ from needle.agent.choosing.words import numbers, terms
 from needle.agent.planning import is_mentioned
 from needle.agent.retrieval.texts import details, shortened, spelled
 
-_ID = re.compile(r"\b(ids?|uuid|identifiers?)\b", re.I)
+_ID = re.compile(r"\b(ids?|uuid|identifiers?)\b|^\w+ (no|ref)$|^ref$", re.I)
 _ID_LIKE = re.compile(r"\b(key|ref|reference|no|number|code|slug|sku|handle)$")
 
 
@@ -96,8 +96,8 @@ class Situation:
 
     def is_id(self, name: str, key: str) -> bool:
         schema = self.parameter(name, key)
-        return "enum" not in schema and bool(
-            _ID.search(f"{spelled(key)} {schema.get('description', '')[:60]}")
+        return "enum" not in schema and any(
+            map(_ID.search, (spelled(key), schema.get("description", "")[:60]))
         )
 
     def identifiers(self, call: Call) -> list[str]:
@@ -127,6 +127,13 @@ class Situation:
                     return True
         return False
 
+    def has_word_as_id(self, call: Call) -> bool:
+        """A plain word may be a slug, but is more often the user's description of the record."""
+        values = (
+            call.arguments[key] for key in self.identifiers(call) if not self.reference(call.arguments[key])
+        )
+        return any(isinstance(value, str) and not re.search(r"[\d_@./-]", value) for value in values)
+
     def description_of(self, call: Call, key: str) -> frozenset[str]:
         """The terms of the request that describe the record, and neither the action nor its other values."""
         others = json.dumps(
@@ -144,7 +151,8 @@ class Situation:
         return 2 * len(wanted & terms(name)) + len(wanted & self.tool_terms(name))
 
     def _names_a_listed_record(self, value: Any) -> bool:
-        return bool(reference := self.reference(value)) and len(reference.table.records) > 1
+        reference = self.reference(value)
+        return reference is not None and len(reference.table.records) > 1
 
     def _news(self, step: Step) -> str:
         text = step.result.text

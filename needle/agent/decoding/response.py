@@ -139,9 +139,6 @@ def _confidences(generation: "Generation", reader: CallReader, chat_format: Chat
     ends = list(accumulate(len(tokenizer.to_bytes([token.id])) for token in output))
     if not reader.call_starts:
         first = output[min(bisect(ends, reader.answer_start), len(output) - 1)]
-        # Llama may also open a call with a tag, which is not the token that the engine watches.
-        tag = tokenizer.control_tokens.get(chat_format.syntax.tags[0])
-        by_tag = first.rival_probability if first.rival == tag != chat_format.opening else 0.0
-        return [max(0.0, 1 - first.watched - by_tag)]
+        return [max(0.0, 1 - first.watched)]
     bounds = [*(bisect(ends, start) for start in reader.call_starts), len(output)]
     return [min(1.0, math.prod(token.probability for token in output[a:b])) for a, b in pairwise(bounds)]

@@ -16,7 +16,7 @@ import anyio
 from needle.agent.decoding.json_grammar import check_writable
 from needle.agent.mcp.config import ServerConfig
 from needle.agent.mcp.connection import Connection
-from needle.agent.schema.normalise import normalised_tool
+from needle.agent.schema.normalise import normalised_tool, read_only_hint
 from needle.errors import ToolError
 
 
@@ -46,7 +46,7 @@ class McpServers:
         """Each tool's schema and function. A name that is not unique gets its server's name in front."""
         offered = [(each, schema) for each in self._connections for schema in _usable_tools(each)]
         hints = {
-            (each, tool["name"]): _read_only_hint(tool)
+            (each, tool["name"]): read_only_hint(tool)
             for each in self._connections
             for tool in each.tools.result()
         }
@@ -99,12 +99,6 @@ class _LoopThread(threading.Thread):
                 group.start_soon(connection.hold)
             await self._closing.wait()
             group.cancel_scope.cancel()
-
-
-def _read_only_hint(declared: dict[str, Any]) -> bool | None:
-    annotations = declared.get("annotations")
-    hint = annotations.get("readOnlyHint") if isinstance(annotations, dict) else None
-    return hint if isinstance(hint, bool) else None
 
 
 def _usable_tools(connection: Connection) -> list[dict[str, Any]]:
