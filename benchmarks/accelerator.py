@@ -15,11 +15,14 @@ import numpy as np
 from flax import nnx
 from lora_step import needle_step
 
+from needle.model.adapter import Factors, merged
 from needle.model.config import AttentionKind, ModelConfig
 from needle.model.decoder import Decoder
 from needle.model.engine import Engine
+from needle.model.names import modules
 from needle.model.params import bind
 from needle.model.request import Request
+from needle.model.unmerged import UnmergedAdapter
 from needle.training.tuning.rows import TokenizedTurn
 
 GRANITE = ModelConfig(
@@ -89,6 +92,37 @@ def time_generation(config, params):
     print(f"  free text: {128 / seconds(lambda: random_ids(8), 1, 128, lambda: None):.0f} tokens/s")
 
 
+def time_adapter(config, params):
+    """Half of a batch uses an unmerged adapter. Its probabilities are compared with the merged model's."""
+    adapter = {
+        name: Factors(
+            rng.normal(0, 0.02, (16, module.leaves["weight"].shape[1])).astype(np.float32),
+            rng.normal(0, 0.02, (rows.stop - rows.start, 16)).astype(np.float32),
+            1.0,
+        )
+        for module in modules(config)
+        for name, rows in module.parts
+        if module.layer is not None and module.leaves["weight"].ndim == 2
+    }
+    engine, writers = Engine(config, params, ()), [UnmergedAdapter(adapter, config), None]
+    tools = random_ids(PROMPT - 20)
+
+    def mixed(count):
+        prompts = [tools + random_ids(20) for _ in range(count)]
+        requests = [
+            Request(p, REPLY, constraint=AnyToken(), adapter=writers[at % 2]) for at, p in enumerate(prompts)
+        ]
+        return min(engine.stream(requests), key=lambda generation: generation.index)
+
+    first = mixed(2)
+    *_, alone = Engine(config, merged(params, config, adapter), ()).stream([Request(first.request.prompt, 1)])
+    difference = abs(first.output[0].probability / alone.output[0].probability - 1)
+    rate = 64 / median_seconds(lambda: mixed(64))
+    print(
+        f"  the same batch, half with an adapter: {rate:.1f} calls/s; {difference:.1e} from the merged model"
+    )
+
+
 def time_training(config, frozen):
     step, losses = needle_step(config, frozen, schedule_steps=10), []
     turns = [TokenizedTurn(np.array(random_ids(PROMPT + REPLY), np.int32), PROMPT) for _ in range(16)]
@@ -116,6 +150,7 @@ def main():
         if precision != "float32":
             time_generation(config, params)
         if precision == "bfloat16":
+            time_adapter(config, params)
             time_training(config, params)
 
 
