@@ -57,7 +57,7 @@ def identity(calls: Sequence[Call]) -> str:
 def edited(
     written: Sequence[tuple[Call, ...]], situation: Situation
 ) -> Iterator[tuple[str, tuple[Call, ...]]]:
-    """Each edit of the `written` turns with its source, from the most promising. The first turns are the likeliest."""
+    """Each edit with its source, from the most promising. The likeliest `written` turns come first."""
     firsts = [calls[0] for calls in written]
     guesses = [call for call in firsts if situation.has_unknown_id(call) or situation.has_word_as_id(call)]
     missed = [step.call for step in situation.steps[-1:] if step.result.is_miss]
@@ -104,7 +104,7 @@ def with_one_left_out(call: Call, situation: Situation) -> Iterator[Call]:
 
 
 def with_other_values(call: Call, situation: Situation) -> Iterator[Call]:
-    """`call` with a flag turned over, or with a choice that the request names in place of one that it does not."""
+    """`call` with a flag turned over, or with a choice that the request names."""
     for key, value in call.arguments.items():
         if isinstance(value, bool) and not situation.only_reads(call.name):
             yield Call(call.name, call.arguments | {key: not value})
