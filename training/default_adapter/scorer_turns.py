@@ -28,7 +28,7 @@ from needle.training.environments.applications.state import Replay
 from needle.training.tuning.judge_fitting import LabelledRequest, labelled_requests
 from needle.training.tuning.scorer_fitting import LabelledSlate, fits_request, labelled_slate
 
-COMMAND_GROUPS, CORPUS_GROUPS, CORPUS_ROWS = 16, 36, 7
+COMMAND_GROUPS, CORPUS_GROUPS, CORPUS_ROWS = 16, 24, 7
 PUBLIC_ROWS = {"seal_tools": 50, "acebench": 40, "apibank_multiturn": 50, "nestools": 15}
 _LONGEST_ROW = 3600  # characters of JSON
 _MOST_TURNS = 5  # of the model, for each of the user's
