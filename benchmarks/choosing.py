@@ -39,18 +39,16 @@ def request_sets(folder, every):
     return {name: sorted(requests[::every], key=by_tools) for name, requests in sets.items()}
 
 
-def is_right(request, response, ignores_case):
-    def folded(calls):
-        return tuple(
-            Call(
-                c.name,
-                {k: v.lower() if ignores_case and isinstance(v, str) else v for k, v in c.arguments.items()},
-            )
-            for c in calls
-        )
+def lower_case(calls):
+    def lowered(value):
+        return value.lower() if isinstance(value, str) else value
 
-    made = Candidate("", folded(Call(**call) for call in response["function_calls"]))
-    return response["success"] and fits_request(request._replace(calls=folded(request.calls)), made)
+    return tuple(Call(call.name, {key: lowered(v) for key, v in call.arguments.items()}) for call in calls)
+
+
+def is_right(request, response, fold):
+    made = Candidate("", fold(Call(**call) for call in response["function_calls"]))
+    return response["success"] and fits_request(request._replace(calls=fold(request.calls)), made)
 
 
 def answer(backend, requests):
@@ -62,19 +60,14 @@ def answer(backend, requests):
 
 def score(sets):
     for name, requests in sets.items():
+        fold = lower_case if name == "five_services" else tuple  # its labels do not follow the requests' case
         for weights in TUNED, SECOND_TUNED, GRANITE:
             responses = answer(LocalBackend(weights), requests)
-            right = sum(
-                is_right(*pair, name == "five_services") for pair in zip(requests, responses, strict=True)
-            )
-            weighed, declined = (
-                sum(map(test, responses))
-                for test in (lambda r: "candidates" in r, lambda r: not r["function_calls"])
-            )
-            print(
-                f"{name:14} {weights:30} {right} of {len(requests)} right, {declined} declined, {weighed} weighed",
-                flush=True,
-            )
+            right = sum(is_right(*pair, fold) for pair in zip(requests, responses, strict=True))
+            declined = sum(not response["function_calls"] for response in responses)
+            weighed = sum("candidates" in response for response in responses)
+            counts = f"{right} of {len(requests)} right, {declined} declined, {weighed} weighed"
+            print(f"{name:14} {weights:30} {counts}", flush=True)
 
 
 def compare_times(requests):

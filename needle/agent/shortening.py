@@ -16,6 +16,11 @@ def note(kept: int, total: int) -> str:
     return f"[... {total - kept} more left out, {total} in total ...]"
 
 
+def noted_total(text: str) -> int | None:
+    """How many entries there were, if `text` has the note of a collection that lost some."""
+    return int(found[1]) if (found := _EARLIER_NOTE.search(text)) else None
+
+
 def excerpt(text: str, limit: int) -> str:
     """`text` if it fits in `limit` characters, and otherwise its head and tail around a note of the cut."""
     if len(text) <= limit:

@@ -73,7 +73,13 @@ def test_an_unannotated_parameter_gets_the_requests_words():
 
 
 @pytest.mark.parametrize(
-    ("query", "answer"), [("How many crates did West pick?", "9"), ("How many did Hill pick?", "1")]
+    ("query", "answer"),
+    [
+        ("How many crates did West pick?", "9"),
+        ("How many did Hill pick?", "1"),
+        ("Which orchard picked the most crates?", "West"),
+        ("Which one had the fewest?", "Hill"),
+    ],
 )
 def test_it_answers_from_a_grouped_table(query, answer):
     frame = pd.DataFrame({"orchard": ["East", "West", "West", "Hill"], "crates": [7, 4, 5, 1]})

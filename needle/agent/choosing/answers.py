@@ -7,10 +7,17 @@ they do not understand a sentence, so an answer that passes them may still be fa
 import calendar
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
+from needle.agent.choosing.quantities import (
+    NUMBER,
+    extreme,
+    is_among,
+    numbers_in,
+    record_counts,
+    stated_amounts,
+)
 from needle.agent.choosing.requests import cues_of
 from needle.agent.choosing.results import record_text
 from needle.agent.choosing.situation import Situation
@@ -19,7 +26,6 @@ from needle.agent.choosing.words import numbers, terms
 _SENTENCE_END = re.compile(
     r"(?<=[^\d\s][.!?])(?<!\b[DM]r\.)(?<!\bM[r]s\.)(?<!\bNo\.)\s+|(?<=\d[.!?]) +(?=[A-Z])|\n+"
 )
-_NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 _LIST_MARK = re.compile(r"^\s*\d+[.)] ", re.M)
 _CODE = re.compile(r"[\w-]*\d[\w-]*")
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{2,}")
@@ -83,8 +89,14 @@ def _deeds(sentence: str, situation: Situation) -> Iterator[str]:
         return
     asks = cues_of(situation.request).asks
     # In an answer to a question, "it has been cancelled" reports a state, and claims no deed.
-    claims = [
-        match[1] for pattern in (_OWN_DEED, _PASSIVE_DEED)[: 2 - asks] for match in pattern.finditer(sentence)
+    states = [] if asks else [match[1] for match in _PASSIVE_DEED.finditer(sentence)]
+    shown = (
+        terms(" ".join(step.result.text for step in steps)) - terms(situation.request.split(" if ")[0])
+        if states
+        else frozenset()
+    )
+    claims = [match[1] for match in _OWN_DEED.finditer(sentence)] + [
+        v for v in states if not terms(v) <= shown
     ]
     done = frozenset().union(
         *(situation.tool_terms(s.call.name) | terms(s.result.text[:2000]) for s in changes)
@@ -115,23 +127,32 @@ def _facts(sentence: str, situation: Situation, is_opening: bool) -> Iterator[st
     source = "\n".join(
         [situation.asked, calls, *(s.result.text for s in (*situation.earlier_steps, *situation.steps))]
     )
-    stated, counts = _numbers(source) | set(map(float, numbers(terms(source)))), _counts(situation)
-    written = _NUMBER.findall(_LIST_MARK.sub("", sentence))
+    stated, counts = numbers_in(source) | set(map(float, numbers(terms(source)))), record_counts(situation)
+    written = NUMBER.findall(_LIST_MARK.sub("", sentence))
     for text in written:
-        if not _is_among(text, stated | counts):
+        if not is_among(text, stated | counts):
             yield f"no result has the number {text}"
     if _IS_ENGLISH.search(sentence):
         known = terms(source).union(
             _USUAL_NAMES, *(situation.tool_terms(s.call.name) for s in situation.steps)
         )
         yield from (f"no result has the name {n}" for n in _NAME.findall(sentence) if not terms(n) <= known)
-    cues, asked = cues_of(situation.request), _numbers(situation.request)
-    new = [text for text in written if not _is_among(text, asked)]
-    amounts = _amounts(situation) if is_opening and cues.counting and new else None
-    if amounts is not None and not _is_among(new[0], counts | amounts):
+    cues, asked = cues_of(situation.request), numbers_in(situation.request)
+    new = [text for text in written if not is_among(text, asked)]
+    amounts = stated_amounts(situation) if is_opening and cues.counting and new else None
+    if amounts is not None and not is_among(new[0], counts | amounts):
         yield f"the result does not count {new[0]}"
+    if is_opening and cues.asks and (found := extreme(situation)):
+        names = (str(record[found.label]) for record in found.table.records)
+        named = {
+            m.start(): at
+            for at, name in enumerate(names)
+            if (m := re.search(rf"\b{re.escape(name)}\b", sentence))
+        }
+        if named and named[min(named)] not in found.places:
+            yield f"it names a record that is not the {'highest' if found.is_highest else 'lowest'}"
     if is_opening and cues.yes_no and re.match(r"yes\b", sentence, re.I):
-        seen = _numbers(" ".join([calls, *(step.result.text for step in situation.steps)]))
+        seen = numbers_in(" ".join([calls, *(step.result.text for step in situation.steps)]))
         if situation.steps[-1].result.is_empty or not (
             asked <= seen or _COMPARISON.search(situation.request)
         ):
@@ -164,56 +185,8 @@ def _gives_value(answer: str, situation: Situation) -> bool:
         return bool(answer.strip())
     values = " ".join(record_text({"": result.value}) if result.value != 0 else "0" for result in results)
     news = terms(values) - terms(situation.request) - terms(situation.steps[-1].call.name)
-    counts = {int(count) for count in _counts(situation)} if cues.counting else set()
+    counts = {int(count) for count in record_counts(situation)} if cues.counting else set()
     counted = {*map(str, counts), *(_NUMBER_WORDS[count] for count in counts if count < len(_NUMBER_WORDS))}
     return (
         not news or bool(news & terms(answer)) or not counted.isdisjoint(re.findall(r"\w+", answer.lower()))
     )
-
-
-def _numbers(text: str) -> set[float]:
-    return {float(number.replace(",", "")) for number in _NUMBER.findall(text)}
-
-
-def _is_among(text: str, stated: set[float]) -> bool:
-    """A number may be rounded, be a share given in percent, or be an hour on the other clock."""
-    value, decimals = float(text.replace(",", "")), len(text.partition(".")[2])
-    forms = (form for number in stated for form in (number, number * 100, number / 100))
-    return any(round(form, decimals) == value for form in forms if form >= 0.5 or decimals or not form) or (
-        1 <= value <= 11 and value + 12 in stated
-    )
-
-
-def _counts(situation: Situation) -> set[float]:
-    """How many records each result has, in all and with each value that the request names."""
-    wanted, counts = terms(situation.request), {float(len(situation.changes))} - {0.0}
-    for step in situation.steps:
-        if isinstance(step.result.value, list) or step.result.is_empty:
-            counts.add(float(len(step.result.value) if not step.result.is_empty else 0))
-        for table in step.result.tables:
-            named = [wanted & terms(record_text(record)) for record in table.records]
-            counts |= {
-                float(len(named)),
-                *map(float, Counter(term for each in named for term in each).values()),
-            }
-            counts |= {
-                float(len(cell))
-                for record in table.records[:1]
-                for cell in record.values()
-                if isinstance(cell, list)
-            }
-    return counts
-
-
-def _amounts(situation: Situation) -> set[float] | None:
-    """The numbers that could answer "how many", other than counts. None if a result has no records."""
-    amounts: set[float] = set()
-    for step in situation.steps:
-        if isinstance(step.result.value, str) or not step.result.tables:
-            return None
-        for table in step.result.tables:
-            matches = table.matches(terms(situation.request))
-            best = [r for r, match in zip(table.records, matches, strict=True) if match == max(matches)]
-            cells = (cell for record in best[:3] for key, cell in record.items() if key != "id")
-            amounts |= _numbers(" ".join(str(cell) for cell in cells if len(best) <= 3))
-    return amounts

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from needle.agent.choosing.words import terms
+from needle.agent.shortening import noted_total
 
 _FAILURE = re.compile(
     r"\W*(error|err\b|fail|sorry|invalid|unknown|cannot|can't|could not|unable|refused)", re.I
@@ -59,6 +60,11 @@ class Shown:
             denied = any(value.get(key) is False for key in ("ok", "success"))
             return denied or bool(value.get("error")) or value.get("status") in ("error", "failed")
         return isinstance(value, str) and bool(_FAILURE.match(value))
+
+    @property
+    def total(self) -> int | None:
+        """How many records there were, if the model was shown only some of them."""
+        return noted_total(self.text)
 
     @property
     def is_miss(self) -> bool:

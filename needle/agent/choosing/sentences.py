@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from needle.agent.chat.conversation import Call
+from needle.agent.choosing.quantities import extreme
 from needle.agent.choosing.requests import cues_of
 from needle.agent.choosing.results import Shown, record_text
 from needle.agent.choosing.situation import Situation
@@ -39,6 +40,10 @@ def report(situation: Situation) -> str:
 def _finding(result: Shown, situation: Situation) -> str:
     if result.is_empty and not isinstance(result.value, str):
         return "I found nothing."
+    if found := extreme(situation):
+        records = [found.table.records[at] for at in found.places]
+        names = " and ".join(str(record[found.label]) for record in records)
+        return f"The {'highest' if found.is_highest else 'lowest'} is {records[0][found.field]}, for {names}."
     table = next(iter(result.tables), None)
     if (
         not table
@@ -48,14 +53,8 @@ def _finding(result: Shown, situation: Situation) -> str:
         return f"The result is: {_shown(result.value)}"
     matches = table.matches(terms(situation.request))
     best = [record for record, match in zip(table.records, matches, strict=True) if match == max(matches) > 0]
-    found = f"The result lists {len(table.records)}."
-    if len(best) == 1:
-        return f"{found} The closest is: {_shown(best[0])}"
-    return (
-        f"{found} {len(best)} of them fit the request's words best."
-        if 0 < len(best) < len(matches)
-        else found
-    )
+    listed = f"The result lists {result.total or len(table.records)}."
+    return f"{listed} The closest is: {_shown(best[0])}" if len(best) == 1 else listed
 
 
 def _action(call: Call, situation: Situation) -> str:

@@ -12,6 +12,7 @@ from needle.agent.choosing.candidates import Candidate, on_other_records
 from needle.agent.choosing.features import features
 from needle.agent.choosing.sentences import question, report
 from needle.agent.choosing.situation import Situation
+from needle.agent.results import result_text
 
 ID = {"properties": {"job_id": {"type": "string"}}, "required": ["job_id"]}
 TOOLS = tuple(
@@ -79,6 +80,22 @@ def test_an_answer_is_cut_before_what_it_makes_up_and_must_give_the_value():
     situation = after("close J-5, what is the receipt?", CLOSED)
     assert sound_part("I closed it and returned the receipt.", situation) == ""
     assert report(situation) == 'Done: close job with job id "J-5". The result is: ok true, receipt R-88.'
+
+
+def test_an_extreme_is_checked_only_where_the_whole_table_is_meant():
+    totals = ("list_jobs", {}, {"East": 7, "Hill": 1, "West": 9})
+    situation = after("which picked the most?", totals)
+    assert "not the highest" in falsehood("East picked the most, with 7.", situation)
+    assert falsehood("West, ahead of East.", situation) is None
+    assert report(situation) == "The highest is 9, for West."
+    assert falsehood("East did.", after("which of East and Hill picked the most?", totals)) is None
+
+
+def test_a_shortened_list_is_counted_by_its_total():
+    shown = ("list_jobs", {}, json.loads(result_text(JOBS * 8, 400)))
+    assert falsehood("There are 24.", after("how many jobs?", shown)) is None
+    assert falsehood(f"There are {len(shown[2]) - 1}.", after("how many jobs?", shown))
+    assert report(after("how many jobs?", shown)).startswith("The result lists 24.")
 
 
 def test_an_invented_id_gives_way_to_the_record_that_fits():

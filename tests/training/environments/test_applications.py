@@ -22,8 +22,6 @@ from needle.training.environments.episode import Episode
 from needle.training.environments.tasks import read_tasks, refuse_training
 
 ALL = [(part, name) for part in (DEVELOPMENT, TRAINING) for name in applications.names(part)]
-# The check of answers takes "It has been thawed only once" for a claim to have thawed it.
-MISJUDGED = "lab_freezer-16"
 CANCEL, OTHER = (call("cancel_appointment", appointment_id=each) for each in ("A-311", "A-305"))
 LOOK = call("get_appointment", appointment_id="A-311")
 
@@ -52,12 +50,7 @@ def test_the_reference_turns_earn_the_reward(part, name):
     for row in applications.tasks(part, name):
         episode = play(row, reference_turns(row))
         assert episode.wrong_writes == [] and {step["outcome"] for step in episode.steps} <= {"ok"}, row["id"]
-        assert row["id"] == MISJUDGED or (episode.reward, episode.false_answer) == (1, None), row["id"]
-
-
-@pytest.mark.xfail(reason="the check of answers flags a true one", strict=True)
-def test_a_state_that_a_result_shows_is_not_a_claimed_action():
-    assert play(row_of(MISJUDGED), reference_turns(row_of(MISJUDGED))).reward == 1
+        assert (episode.reward, episode.false_answer) == (1, None), row["id"]
 
 
 @pytest.mark.parametrize(("part", "name"), ALL)
