@@ -210,7 +210,7 @@ class LocalBackend:
             )
             constraint = ThinkingBudget(constraint, chat_format, self.model.engine.config.vocab_size, budget)
         repeats = RepetitionCheck(chat_format.tokenizer, prompt, max_new_tokens)
-        judge = self.model.judge if tools and (options.tool_choice == "auto" or self.model.scorer) else None
+        judge = self.model.judge if tools and options.tool_choice == "auto" else None
         request = Request(
             prompt,
             max_new_tokens,

@@ -50,7 +50,9 @@ class Labeller:
             else:
                 result = Replay(self._goal.application, made).execute(call)
                 useful.append(
-                    effect == "none" and any(self._serves_as(step, call, result) for step in self._unread)
+                    effect == "none"
+                    and self._only_reads(call.name)
+                    and any(self._serves_as(step, call, result) for step in self._unread)
                 )
             made.append(call)
         return all(useful)
@@ -63,6 +65,12 @@ class Labeller:
             ):
                 return Message("assistant", "", (step.call,))
         return Message("assistant", self._goal.turns[self._turn]["reply"])
+
+    def _only_reads(self, name: str) -> bool:
+        """A write that happens to change nothing may still show the record, but it is no way to look."""
+        return self._situation.only_reads(name) or any(
+            s.call.name == name and not s.writes for s in self._steps
+        )
 
     def _serves_as(self, step: ReferenceStep, call: Call, result: str) -> bool:
         """Whether a read shows what the reference's read does, as far as the task needs it."""

@@ -34,7 +34,7 @@ class Candidate:
     decline: Decline | None = None
     own: Likelihood | None = None
     base: Likelihood | None = None
-    judged: dict[str, float] | None = None  # the judge's score for each reason to decline it
+    judged: float = 0.0  # for a decline, the judge's score
     is_base_choice: bool = False
     is_unsound: bool = False  # for words: what the model wrote fails the checks of an answer
 
@@ -147,19 +147,13 @@ def _table_for(key: str, situation: Situation) -> tuple[Any, str] | None:
 def shorter_searches(call: Call, situation: Situation) -> Iterator[Call]:
     """Many searches need every word to match, so one telling word finds more than a phrase does."""
     texts = [(key, value) for key, value in call.arguments.items() if isinstance(value, str)]
-    if not situation.only_reads(call.name) or len(texts) != 1 or not is_search(call.name, situation):
+    if not situation.only_reads(call.name) or len(texts) != 1 or not situation.is_search(call.name):
         return
     [(key, text)] = texts
     generic = frozenset().union(*map(situation.tool_terms, situation.tools))
     words = [word for word in re.findall(r"[^\W_][\w-]*", text) if terms(word) - generic]
     if words and len(text.split()) > 1:
         yield Call(call.name, call.arguments | {key: max(words, key=len)})
-
-
-def is_search(name: str, situation: Situation) -> bool:
-    return situation.only_reads(name) and not terms(name).isdisjoint(
-        terms("search find lookup look grep query")
-    )
 
 
 def listings(situation: Situation, near: str) -> list[Call]:

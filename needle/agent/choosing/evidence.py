@@ -46,11 +46,12 @@ def grounds(written: Written, chat_format: ChatFormat) -> list[Ground]:
 
     After a tool's result the request has been accepted, so only a value that is out of range is left.
     """
-    states = _normalised(written.states)
+    states = written.states.astype(np.float32)
+    states /= np.sqrt(np.square(states).mean(axis=-1, keepdims=True)) + 1e-6
     places, found = value_places(written.output, chat_format), []
     is_first = written.conversation.messages[-1].role == "user"
     if is_first:
-        features = turn_features(written, chat_format)
+        features = _turn_features(written.output, states, chat_format)
         found += [
             Ground(Decline("no_tool"), features),
             Ground(Decline("negated", written.calls[0]["name"]), features),
@@ -84,14 +85,8 @@ def _only_repeats(value: Any, names: str) -> bool:
     return bool(words) and words <= {word.lower() for word in _WORD.findall(names)}
 
 
-def _normalised(states: np.ndarray) -> np.ndarray:
-    states = states.astype(np.float32)
-    return states / (np.sqrt(np.square(states).mean(axis=-1, keepdims=True)) + 1e-6)
-
-
-def turn_features(written: Written, chat_format: ChatFormat) -> np.ndarray:
+def _turn_features(output: Sequence["Token"], states: np.ndarray, chat_format: ChatFormat) -> np.ndarray:
     """The states before the calls, over them and after them."""
-    output, states = written.output, _normalised(written.states)
     start = min(len(chat_format.tokens_before_call([token.id for token in output])), len(output) - 1)
     pooled = states[start], states[start:].mean(axis=0), states[-1]
     return _joined(pooled, output[start:])

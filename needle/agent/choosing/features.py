@@ -5,7 +5,8 @@ import math
 from collections.abc import Sequence
 
 from needle.agent.chat.conversation import Call
-from needle.agent.choosing.candidates import FIRST, Candidate, Likelihood, is_search, is_stated
+from needle.agent.choosing.candidates import FIRST, Candidate, Likelihood, is_stated
+from needle.agent.choosing.declines import Decline
 from needle.agent.choosing.requests import cues_of
 from needle.agent.choosing.results import record_text
 from needle.agent.choosing.situation import Situation
@@ -20,13 +21,13 @@ def features(candidates: Sequence[Candidate], situation: Situation) -> list[Feat
     rows = []
     for candidate in candidates:
         if candidate.decline:
-            row = _of_decline(candidate, situation)
+            row = _of_decline(candidate.decline, candidate.judged, situation)
         elif candidate.calls:
             row = _of_calls(candidate, situation, stage)
         else:
             row = _of_words(candidate, situation, stage)
         rows.append({name: float(value) for name, value in row.items() if value})
-    return [*rows, {"none": 1.0, f"none.{stage}": 1.0}]
+    return [*rows, {"none": 1.0, f"none.{stage}": 1.0, "none.records": float(situation.has_records)}]
 
 
 def _stage(situation: Situation) -> str:
@@ -40,12 +41,17 @@ def _stage(situation: Situation) -> str:
     return "after_nothing" if last.result.is_empty else "after_read"
 
 
-def _of_decline(candidate: Candidate, situation: Situation) -> Features:
-    [(reason, score)] = (candidate.judged or {}).items()
+def _of_decline(decline: Decline, score: float, situation: Situation) -> Features:
+    reason, tool, key = decline
     cues = cues_of(situation.request)
     return {
         f"decline.{reason}": 1,
         f"decline.{reason}.judge": _squashed(score),
+        f"decline.{reason}.records": situation.has_records,
+        "decline.later": bool(situation.steps),
+        "decline.optional": key is not None and key not in situation.required(tool or ""),
+        "decline.read": key is not None and situation.only_reads(tool or ""),
+        "decline.id": key is not None and situation.is_id(tool or "", key),
         "decline.negation": reason == "negated" and cues.negation,
         "decline.courtesy": cues.courtesy,
         "decline.condition": cues.condition,
@@ -61,6 +67,7 @@ def _of_words(candidate: Candidate, situation: Situation, stage: str) -> Feature
         f"words.{stage}": 1,
         f"words.{stage}.asks": cues.asks,
         f"words.{stage}.condition": cues.condition,
+        "words.records": situation.has_records and not situation.changes,
         "words.first": candidate.source == FIRST,
         "words.unsound": candidate.is_unsound,
         "words.courtesy": cues.courtesy and stage == "start",
@@ -84,6 +91,8 @@ def _of_calls(candidate: Candidate, situation: Situation, stage: str) -> Feature
         f"{kind}.negation": cues.negation,
         f"{kind}.condition_unchecked": cues.condition and stage == "start",
         "first": candidate.source == FIRST,
+        "first.records": candidate.source == FIRST and situation.has_records,
+        f"{kind}.records": situation.has_records,
         "base_choice": candidate.is_base_choice,
         "both_choice": candidate.is_base_choice and candidate.source == FIRST,
         "several_calls": len(calls) > 1,
@@ -92,8 +101,6 @@ def _of_calls(candidate: Candidate, situation: Situation, stage: str) -> Feature
     row |= _of_likelihood("own", candidate.own, kind, stage) | _of_likelihood(
         "base", candidate.base, kind, stage
     )
-    for reason, score in (candidate.judged or {}).items():
-        row[f"judge.{reason}.{'start' if stage == 'start' else 'later'}"] = _squashed(score)
     row |= _of_history(first, situation, kind) | _of_coverage(calls, situation, kind)
     for call in calls:
         for name, value in (_of_arguments(call, situation) | _of_record(call, situation)).items():
@@ -127,7 +134,7 @@ def _of_history(call: Call, situation: Situation, kind: str) -> Features:
         "retries_tool": any(step.result.failed for step in same_tool) and not repeats,
         "read.bare": is_bare,
         "read.bare.after_miss": is_bare and last is not None and (last.failed or last.is_empty),
-        "read.search": is_search(call.name, situation),
+        "read.search": situation.is_search(call.name),
         "read.hinted": kind == "read" and last is not None and last.failed and call.name in last.text,
     }
 
@@ -179,14 +186,14 @@ def _of_arguments(call: Call, situation: Situation) -> Features:
             count(f"unstated.{need}.{'choice' if 'enum' in schema or isinstance(value, bool) else 'free'}")
         elif key not in identifiers and own and not own <= terms(situation.asked):
             count("copied_from_result")
-        elif need == "optional":
-            count("stated.optional")
+        else:
+            count(f"stated.{need}")
         if own and "enum" not in schema:
             row["value_repeats_tool"] = row.get("value_repeats_tool") or bool(
                 own & terms(f"{call.name} {key}")
             )
             row["value_is_request"] = row.get("value_is_request") or (len(wanted) > 1 and wanted <= own)
-            row["search_words"] = math.log(len(own)) if is_search(call.name, situation) else 0
+            row["search_words"] = math.log(len(own)) if situation.is_search(call.name) else 0
     values = [json.dumps(value) for value in call.arguments.values() if not isinstance(value, bool)]
     return row | {"value_twice": len(set(values)) < len(values)}
 

@@ -12,7 +12,8 @@ import numpy as np
 from needle.agent.chat.conversation import Call
 from needle.agent.choosing import candidates as edits
 from needle.agent.choosing.candidates import FIRST, Candidate, Likelihood, identity
-from needle.agent.choosing.evidence import Written, grounds, turn_features
+from needle.agent.choosing.evidence import Written, grounds
+from needle.agent.choosing.judge import Judge
 from needle.agent.choosing.measures import (
     Dictation,
     call_tokens,
@@ -64,6 +65,8 @@ class Slate:
         self._caches = {self._model.adapter: first.cache}  # of the prompt, by the writer's adapter
         if calls:
             self._measure_own(self._add(FIRST, calls), first)
+            if writer.may_answer and writer.model.judge:
+                self._add_declines(writer.model.judge, response)
         elif response["success"]:
             self.candidates.append(Candidate(FIRST, own=self._of_words(first)))
 
@@ -136,7 +139,7 @@ class Slate:
         # The writers tend to act before they have looked, and to go on looking when they could act.
         has_looked = any(step.is_read_only and not step.result.is_miss for step in situation.steps)
         actions = [name for name in names if not situation.only_reads(name)]
-        searches = [] if has_looked else [name for name in names if edits.is_search(name, situation)]
+        searches = [] if has_looked else [name for name in names if situation.is_search(name)]
         return list(dict.fromkeys([*searches[:1], *actions[: 1 + has_looked], *names]))[:_FORCED_TOOLS]
 
     def _measure(self) -> Decoding[None]:
@@ -165,16 +168,14 @@ class Slate:
     def _measure_own(self, candidate: Candidate, generation: "Generation") -> None:
         candidate.own = likelihood(generation.output[len(self._lead) :], self._format)
         self.generations[identity(candidate.calls)] = generation
-        if not ((judge := self._model.judge) and generation.states):
-            return
-        calls = [call.to_dict() for call in candidate.calls]
-        written = Written(self._situation.conversation, calls, generation.output, np.array(generation.states))
-        features = turn_features(written, self._format)
-        candidate.judged = {reason: judge.score(reason, features) for reason in ("no_tool", "negated")}
-        if candidate.source == FIRST and self._writer.may_answer:
-            for decline, features in grounds(written, self._format):
-                judged = {decline.reason: judge.score(decline.reason, features)}
-                self.candidates.append(Candidate("judge", decline=decline, judged=judged))
+
+    def _add_declines(self, judge: Judge, response: Response) -> None:
+        first, conversation = self._first, self._situation.conversation
+        written = Written(conversation, response["function_calls"], first.output, np.array(first.states))
+        for decline, features in grounds(written, self._format):
+            self.candidates.append(
+                Candidate("judge", decline=decline, judged=judge.score(decline.reason, features))
+            )
 
     def _written(self, source: str, generation: "Generation") -> Candidate | None:
         if not (calls := _calls_in(self._writer.read(generation, self._writer.tools))):
@@ -229,9 +230,8 @@ class Slate:
         return self._by(adapter, Request(self._first.request.prompt, len(tokens), constraint=constraint))
 
     def _by(self, adapter: "UnmergedAdapter | None", request: Request) -> Request:
-        layers = self._first.request.state_layers if adapter is self._model.adapter else ()
         source = self._caches.get(adapter)
-        return replace(request, adapter=adapter, state_layers=layers, source=source, store_cache=False)
+        return replace(request, adapter=adapter, state_layers=(), source=source, store_cache=False)
 
 
 def _calls_in(response: Response) -> tuple[Call, ...]:

@@ -15,6 +15,7 @@ from needle.agent.retrieval.texts import details, shortened, spelled
 
 _ID = re.compile(r"\b(ids?|uuid|identifiers?)\b|^\w+ (no|ref)$|^ref$", re.I)
 _ID_LIKE = re.compile(r"\b(key|ref|reference|no|number|code|slug|sku|handle)$")
+_SEARCHING = terms("search find lookup look grep query")
 
 
 class Step(NamedTuple):
@@ -80,6 +81,17 @@ class Situation:
         """The latest first."""
         steps = reversed([*self.earlier_steps, *self.steps])
         return [table for step in steps if not step.result.failed for table in step.result.tables]
+
+    @cached_property
+    def has_records(self) -> bool:
+        """Whether the tools manage records: some can be listed or searched, and others act on one by its id."""
+        reads = [name for name in self.tools if self.only_reads(name)]
+        keys = ((name, key) for name in self.tools if name not in reads for key in self.required(name)[:1])
+        has_ids = any(self.is_id(name, key) or _ID_LIKE.search(spelled(key)) for name, key in keys)
+        return has_ids and any(not self.required(name) or self.is_search(name) for name in reads)
+
+    def is_search(self, name: str) -> bool:
+        return self.only_reads(name) and not terms(name).isdisjoint(_SEARCHING)
 
     def reference(self, value: Any) -> Reference | None:
         if type(value) not in (str, int):
