@@ -28,8 +28,18 @@ from needle.training.environments.applications.state import Replay
 from needle.training.tuning.judge_fitting import LabelledRequest, labelled_requests
 from needle.training.tuning.scorer_fitting import LabelledSlate, fits_request, labelled_slate
 
+# Each of the training applications takes two minutes.
+APPLICATIONS = (
+    "bug_tracker",
+    "expense_claims",
+    "gym_classes",
+    "meeting_calendar",
+    "pharmacy_stock",
+    "shop_orders",
+    "smart_home",
+)
 COMMAND_GROUPS, CORPUS_GROUPS, CORPUS_ROWS = 16, 24, 7
-PUBLIC_ROWS = {"seal_tools": 50, "acebench": 40, "apibank_multiturn": 50, "nestools": 15}
+PUBLIC_ROWS = {"seal_tools": 50, "apibank_multiturn": 50}
 _LONGEST_ROW = 3600  # characters of JSON
 _MOST_TURNS = 5  # of the model, for each of the user's
 _MISTAKES = 0.3  # how often a wrong read is followed, so that the scorer also learns the states after one
@@ -41,7 +51,7 @@ Group = Callable[[], list[Task[list[LabelledSlate]]]]  # tasks that are decoded 
 
 def groups(folder: Path) -> dict[str, Group]:
     found: dict[str, Group] = {}
-    for name in applications.names(applications.TRAINING):
+    for name in APPLICATIONS:
         found[name] = lambda name=name: list(
             map(_conversation, applications.tasks(applications.TRAINING, name))
         )  # type: ignore[misc]

@@ -84,7 +84,7 @@ class Situation:
 
     @cached_property
     def has_records(self) -> bool:
-        """Whether the tools manage records: some can be listed or searched, and others act on one by its id."""
+        """Whether the tools manage records: some list or search them, and others act on one by its id."""
         reads = [name for name in self.tools if self.only_reads(name)]
         keys = ((name, key) for name in self.tools if name not in reads for key in self.required(name)[:1])
         has_ids = any(self.is_id(name, key) or _ID_LIKE.search(spelled(key)) for name, key in keys)
