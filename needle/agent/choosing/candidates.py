@@ -63,6 +63,8 @@ def edited(
     missed = [step.call for step in situation.steps[-1:] if step.result.is_miss]
     for call in (guesses or missed)[:1]:
         yield from (("look-up", (listing,)) for listing in listings(situation, call.name)[:1])
+    for check in [check for call in firsts for check in situation.checks_for(call)][:1]:
+        yield "look-up", (check,)
     for calls in written:
         first, *later = stated = without_unstated(calls, situation)
         yield from (("other record", (call, *later)) for call in on_other_records(first, situation))

@@ -101,17 +101,17 @@ class Choice:
         return self._may_weigh and (chance < self._scorer.weigh_below or self._acts_blindly(best))
 
     def _is_allowed(self, candidate: Candidate, ranked: list[tuple[Candidate, float]]) -> bool:
-        """An action on an id that nobody has stated gives way to a look-up, if there is one."""
+        """An action on an unknown id or an unchecked condition gives way to a look-up, if there is one."""
         only_reads = self._situation.only_reads
-        return not (
-            self._acts_blindly(candidate) and any(c.calls and only_reads(c.calls[0].name) for c, _ in ranked)
-        )
+        has_look_up = any(each.calls and only_reads(each.calls[0].name) for each, _ in ranked)
+        return not (has_look_up and self._acts_blindly(candidate))
 
     def _acts_blindly(self, candidate: Candidate) -> bool:
         """Only the first call counts. A run holds a later one back until the results before it are known."""
         situation = self._situation
+        actions = (call for call in candidate.calls[:1] if not situation.only_reads(call.name))
         return self._scorer.looks_up_first and any(
-            not situation.only_reads(c.name) and situation.has_unknown_id(c) for c in candidate.calls[:1]
+            situation.has_unknown_id(c) or situation.checks_for(c) for c in actions
         )
 
     def _answer(

@@ -33,7 +33,7 @@ _ACTING = _words(
     upsert wipe withdraw write"""
 )
 _ALSO_NOUNS = _words(
-    """archive block book change charge claim commit flag invite issue lock log open order post purchase
+    """register archive block book change charge claim commit flag invite issue lock log open order post purchase
     record refund release reply report return run schedule set share transfer trash update upload"""
 )
 _READING_NOUNS = _words("count estimate filter forecast list preview query read view")
@@ -43,6 +43,7 @@ _SEVERAL = _words("and or then")
 _CHECKING = re.compile(r"(check|tell|say|report|return|give)s? (?!in\b|out\b|off\b|back\b)")
 _SIDE_EFFECT = re.compile(r"\b(?:and|or|then|also|this) (?:also |then |will )?(\w+)|(?:^|[.;] )(\w+)")
 _RETURNING = re.compile(r"@?(?:returns?|gives|tells?) (?!an? |back\b)(?![^.]* to )|works? out\b")
+_PLURAL = re.compile(r"\w+s(?:,| of | that )")  # as in "Orders, oldest first"
 _RETURNED = re.compile(r"(?:the|all|every|everything|how|one|a single|current|full)\b")
 
 
@@ -75,6 +76,8 @@ def _estimate(name: str, description: str) -> bool:
     if named[0] in _ACTING:  # a name such as `order_list` is ambiguous, and no description settled it
         return False
     if _RETURNED.match(text) or (reads_at is not None and named[reads_at] not in _READING_NOUNS):
+        return True
+    if named[-1] == "list" and _PLURAL.match(text):
         return True
     is_check = named[0] == "check" and {"in", "out", "off"}.isdisjoint(named)
     is_named = is_check or reads_at is not None or named[-1] in _INFORMATION or named[0] in ("is", "has")

@@ -53,7 +53,6 @@ def _of_decline(decline: Decline, score: float, situation: Situation) -> Feature
         "decline.read": key is not None and situation.only_reads(tool or ""),
         "decline.id": key is not None and situation.is_id(tool or "", key),
         "decline.negation": reason == "negated" and cues.negation,
-        "decline.courtesy": cues.courtesy,
         "decline.condition": cues.condition,
         "decline.relevance": reason == "no_tool"
         and math.log1p(max(map(situation.relevance, situation.tools))),

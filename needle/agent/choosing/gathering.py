@@ -21,7 +21,9 @@ from needle.agent.choosing.measures import (
     log,
     name_length,
 )
+from needle.agent.choosing.requests import cues_of
 from needle.agent.choosing.situation import Situation
+from needle.agent.choosing.words import terms
 from needle.agent.decoding.response import Response, call_problem
 from needle.model.request import Request
 
@@ -65,7 +67,9 @@ class Slate:
         self._caches = {self._model.adapter: first.cache}  # of the prompt, by the writer's adapter
         if calls:
             self._measure_own(self._add(FIRST, calls), first)
-            if writer.may_answer and writer.model.judge:
+            # The judge would find no tool for a "thanks".
+            is_small_talk = cues_of(situation.request).courtesy and len(terms(situation.request)) <= 2
+            if writer.may_answer and writer.model.judge and not is_small_talk:
                 self._add_declines(writer.model.judge, response)
         elif response["success"]:
             self.candidates.append(Candidate(FIRST, own=self._of_words(first)))

@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from needle.agent.chat.conversation import Call, Conversation
 from needle.agent.choosing.effects import is_read_only
+from needle.agent.choosing.requests import cues_of
 from needle.agent.choosing.results import Shown, Table, read_result
 from needle.agent.choosing.words import numbers, terms
 from needle.agent.planning import is_mentioned
@@ -86,8 +88,11 @@ class Situation:
     def has_records(self) -> bool:
         """Whether the tools manage records: some list or search them, and others act on one by its id."""
         reads = [name for name in self.tools if self.only_reads(name)]
-        keys = ((name, key) for name in self.tools if name not in reads for key in self.required(name)[:1])
-        has_ids = any(self.is_id(name, key) or _ID_LIKE.search(spelled(key)) for name, key in keys)
+        keys = [(name, key) for name in self.tools if name not in reads for key in self.required(name)[:1]]
+        uses = Counter(key for _, key in keys)
+        has_ids = any(
+            self.is_id(name, key) or _ID_LIKE.search(spelled(key)) or uses[key] > 2 for name, key in keys
+        )
         return has_ids and any(not self.required(name) or self.is_search(name) for name in reads)
 
     def is_search(self, name: str) -> bool:
@@ -138,6 +143,18 @@ class Situation:
                 if not is_stated or (" " in str(value) and not digits):
                     return True
         return False
+
+    def checks_for(self, call: Call) -> list[Call]:
+        """The reads of the same record that must come before an action: for "if ...", or for "is it ...?"."""
+        cues = cues_of(self.request)
+        if self.steps or self.only_reads(call.name) or not (cues.condition or cues.yes_no):
+            return []
+        reads = ((name, self.required(name)) for name in self.tools if self.only_reads(name))
+        return [
+            Call(name, {key: call.arguments[key] for key in keys})
+            for name, keys in reads
+            if keys and call.arguments.keys() >= set(keys)
+        ]
 
     def has_word_as_id(self, call: Call) -> bool:
         """A plain word may be a slug, but is more often the user's description of the record."""
