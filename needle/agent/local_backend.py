@@ -171,6 +171,7 @@ class LocalBackend:
             lambda tools, first_tokens: self._request(turn, prompt, tools, stream, first_tokens),
             partial(self._read, turn),
             may_answer=options.tool_choice == "auto",
+            is_constrained=self._constrained,
         )
         # Only the model can write an answer of a given form, and training needs what it wrote.
         scorer = (

@@ -85,46 +85,41 @@ def unsupported(sentence: str, situation: Situation, is_opening: bool) -> str | 
 
 
 def _deeds(sentence: str, situation: Situation) -> Iterator[str]:
-    changes, steps = situation.changes, situation.steps
+    """What the sentence says wrongly about what was done."""
+    changes, steps, cues = situation.changes, situation.steps, cues_of(situation.request)
     actions = [name for name in situation.tools if not situation.only_reads(name)]
     if not actions and not steps:
         return
-    asks = cues_of(situation.request).asks
-    # In an answer to a question, "it has been cancelled" reports a state, and claims no deed.
-    states = [] if asks else [match[1] for match in _PASSIVE_DEED.finditer(sentence)]
-    shown = (
-        terms(" ".join(step.result.text for step in steps)) - terms(situation.request.split(" if ")[0])
-        if states
-        else frozenset()
-    )
-    claims = [match[1] for match in _OWN_DEED.finditer(sentence)] + [
-        v for v in states if not terms(v) <= shown
-    ]
     done = frozenset().union(
         *(situation.tool_terms(s.call.name) | terms(s.result.text[:2000]) for s in changes)
     )
-    read = frozenset().union(*(terms(s.call.name) for s in steps if not s.result.failed))
-    for verb in claims:
-        stem = terms(verb)
-        if stem <= _NOT_CHANGES | read | done or (asks and not steps):
-            continue
-        if not changes or any(stem <= terms(name) for name in actions):
+    read = frozenset().union(*(terms(step.call.name) for step in steps if not step.result.failed))
+    for verb in _claimed_verbs(sentence, situation):
+        is_of_another_tool = any(terms(verb) <= terms(name) for name in actions)
+        if not terms(verb) <= _NOT_CHANGES | read | done and (not changes or is_of_another_tool):
             yield f'it claims "{verb}", which no call did'
-    if actions and not (changes or asks) and _NEW_STATE.search(sentence):
+    if actions and not (changes or cues.asks) and _NEW_STATE.search(sentence):
         yield "it claims a change, and nothing was changed"
     if steps and _PROMISE.search(sentence):
         yield "it promises an action that does not follow"
-    if (
-        any(terms(verb) and terms(verb) <= done for verb in _NOT_DONE.findall(sentence))
-        and len(changes) == 1
-        and not cues_of(situation.request).several
-    ):
+    denied = [terms(verb) for verb in _NOT_DONE.findall(sentence)]
+    if len(changes) == 1 and not cues.several and any(verb and verb <= done for verb in denied):
         yield "it denies a change that was made"
     if _ABSENCE.search(sentence) and not changes and _shows_one_that_fits(situation):
         yield "it says that there is no such record, and a result shows one that fits"
-    went_well = steps and not any(step.result.failed or step.result.is_empty for step in steps)
-    if went_well and (changes or asks) and _DENIAL.search(sentence) and not _had_a_list(situation, changes):
+    went_well = steps and not any(step.result.is_miss for step in steps)
+    if went_well and (changes or (cues.asks and not _had_a_list(situation))) and _DENIAL.search(sentence):
         yield "it reports a failure, and every call succeeded"
+
+
+def _claimed_verbs(sentence: str, situation: Situation) -> list[str]:
+    """A passive claims no deed if it answers a question, or if its verb comes from a result."""
+    own = [match[1] for match in _OWN_DEED.finditer(sentence)]
+    if cues_of(situation.request).asks:
+        return own if situation.steps else []
+    requested = terms(situation.request.split(" if ")[0])
+    shown = frozenset().union(*(terms(step.result.text) for step in situation.steps)) - requested
+    return own + [match[1] for match in _PASSIVE_DEED.finditer(sentence) if not terms(match[1]) <= shown]
 
 
 def _shows_one_that_fits(situation: Situation) -> bool:
@@ -134,9 +129,9 @@ def _shows_one_that_fits(situation: Situation) -> bool:
     return any(max(table.matches(wanted)) >= 2 for table in tables)
 
 
-def _had_a_list(situation: Situation, changes: object) -> bool:
+def _had_a_list(situation: Situation) -> bool:
     """A record that was asked for may be absent from a list."""
-    return not changes and any(len(t.records) > 1 for step in situation.steps for t in step.result.tables)
+    return any(len(t.records) > 1 for step in situation.steps for t in step.result.tables)
 
 
 def _facts(sentence: str, situation: Situation, is_opening: bool) -> Iterator[str]:

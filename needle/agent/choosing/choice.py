@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from needle.model.generation import Generation
 
 _MOST_BASE_SENTENCES = 2  # the base answers well at first, and then rambles
+_MOST_BASE_LINES = 12  # of a list
 _OFFER = re.compile(
     r"\b(?:let me know|feel free|if you (?:need|have|would)|anything else|would you like)\b", re.I
 )
@@ -35,40 +36,37 @@ class Choice:
         self._scorer, self._writer, self._turn, options = scorer, writer, turn, turn.options
         self._situation = Situation(turn.conversation, options.read_only)
         # Whoever asks for a text of a given form, or for its probabilities, wants the model's own.
-        self._is_free = not (
+        is_free = not (
             options.stop or options.penalties or options.thinking_budget or options.top_logprobs is not None
         )
         self._most = options.candidates or scorer.candidates
-        self._may_weigh = self._is_free and self._most > 1 and not options.sampling.temperature
+        self._may_reword = is_free and self._most > 1
+        self._may_weigh = self._may_reword and writer.is_constrained and not options.sampling.temperature
 
     def settled_words(self, generation: "Generation", words: str) -> str:
         """As much of the words so far as no choice can replace, and which may therefore be streamed."""
-        if not self._is_free or self._most == 1:
+        if not self._may_reword:
             return words
-        whole = next(reversed(sentences(words)), "")
-        if not (whole := whole and self._sound(whole)):
+        finished = sentences(words)
+        if not (sound := finished and self._sound(finished[-1])):
             return ""
-        own = Likelihood(log(1 - generation.output[0].watched))
-        return (
-            ""
-            if self._is_in_doubt(self._ranked([Candidate(FIRST, own=own)], self._scorer.first_look))
-            else whole
-        )
+        so_far = Candidate(FIRST, own=Likelihood(log(1 - generation.output[0].watched)))
+        return "" if self._is_in_doubt(self._ranked([so_far], self._scorer.first_look)) else sound
 
     def respond(
         self, first: "Generation", response: Response, has_streamed: bool
     ) -> Decoding[tuple[Response, "Generation"]]:
         """The response, and the generation that it comes from."""
-        slate = self.slate(first, response)
+        slate = self._first_slate(first, response)
         ranked = self._ranked(slate.candidates, self._scorer.first_look)
-        shown: Response = {}
+        added: Response = {"confirm_below": self._scorer.confirm_below}
         if self._turn.options.return_slate:
-            yield from slate.gather(self._most) if self._most > 1 else ()
+            yield from slate.gather(self._most) if self._may_weigh else ()
             return response | {"slate": slate.candidates}, first
         if self._is_in_doubt(ranked) and not (has_streamed and not response["function_calls"]):
             yield from slate.gather(self._most)
             ranked = self._ranked(slate.candidates, self._scorer.choice)
-            shown["candidates"] = [each.to_dict() | {"probability": chance} for each, chance in ranked]
+            added["candidates"] = [each.to_dict() | {"probability": chance} for each, chance in ranked]
         best, chance = next((pair for pair in ranked if self._is_allowed(pair[0], ranked)), ranked[0])
         generation = first
         if best.decline:
@@ -78,13 +76,11 @@ class Choice:
             generation = slate.generations[identity(best.calls)]
             speeds = {key: response[key] for key in ("prefill_tps", "decode_tps")}
             response = self._writer.read(generation, self._writer.tools) | speeds
-        elif self._is_free and self._most > 1:
+        elif self._may_reword:
             response, generation = yield from self._answer(slate, first, response)
-        return with_confidence(response, chance) | shown | {
-            "confirm_below": self._scorer.confirm_below
-        }, generation
+        return with_confidence(response, chance) | added, generation
 
-    def slate(self, first: "Generation", response: Response) -> Slate:
+    def _first_slate(self, first: "Generation", response: Response) -> Slate:
         slate = Slate(self._writer, self._situation, first, response)
         if not response["function_calls"]:
             slate.candidates[0].is_unsound = not self._sound(response["text"])
@@ -125,25 +121,26 @@ class Choice:
         text = self._sound(response["text"]) if response["success"] else ""
         if not text and writer.model.adapter:
             [generation] = yield [replace(slate.answering(by_base=True), should_stop=self._has_said_enough)]
-            said = writer.model.format.read(generation.ids).leading_words
-            whole = [
-                each for each in (*sentences(said), *[said] * generation.stopped) if not _OFFER.search(each)
-            ]
-            brief = whole[:_MOST_BASE_SENTENCES] if "\n" not in said.strip() else whole
-            text = sound_part(brief[-1], self._situation) if brief else ""
-            text = "" if text.rstrip().endswith(":") else text
-        kept = {"text": text or report(self._situation), "success": True, "error": None, "error_code": None}
-        changed = (
-            {"withdrawn_text": response["text"]} if kept["text"] != response["text"] and not calls else {}
-        )
-        return response | kept | changed, generation
+            text = sound_part(self._briefly(generation), self._situation)
+            text = "" if text.rstrip().endswith(":") else text  # the list that it announces was unsound
+        text = text or report(self._situation)
+        if text != response["text"] and not calls:
+            response = response | {"withdrawn_text": response["text"]}
+        return response | {"text": text, "success": True, "error": None, "error_code": None}, generation
+
+    def _briefly(self, generation: "Generation") -> str:
+        """The base's first whole sentences, or its whole list, without an offer of further help."""
+        said = self._writer.model.format.read(generation.ids).leading_words
+        prefixes = [
+            each for each in (*sentences(said), *[said] * generation.stopped) if not _OFFER.search(each)
+        ]
+        kept = prefixes if "\n" in said.strip() else prefixes[:_MOST_BASE_SENTENCES]
+        return kept[-1] if kept else ""
 
     def _sound(self, words: str) -> str:
         return sound_part(words, self._situation) if self._scorer.checks_answers else words
 
     def _has_said_enough(self, output: Sequence[int]) -> bool:
         said = self._writer.model.format.tokenizer.continuation_text(output)
-        is_list = ":\n" in said
-        return bool(_OFFER.search(said)) or len(sentences(said)) >= _MOST_BASE_SENTENCES * (
-            6 if is_list else 1
-        )
+        most = _MOST_BASE_LINES if ":\n" in said else _MOST_BASE_SENTENCES
+        return bool(_OFFER.search(said)) or len(sentences(said)) >= most

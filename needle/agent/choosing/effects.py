@@ -33,8 +33,8 @@ _ACTING = _words(
     upsert wipe withdraw write"""
 )
 _ALSO_NOUNS = _words(
-    """register archive block book change charge claim commit flag invite issue lock log open order post purchase
-    record refund release reply report return run schedule set share transfer trash update upload"""
+    """archive block book change charge claim commit flag invite issue lock log open order post purchase
+    record refund register release reply report return run schedule set share transfer trash update upload"""
 )
 _READING_NOUNS = _words("count estimate filter forecast list preview query read view")
 _ARITHMETIC = _words("add average divide factorial mean multiply numbers power sqrt square subtract sum two")

@@ -50,6 +50,7 @@ class Writer:
     request: Callable[[Sequence[dict[str, Any]], Sequence[int]], Request]  # by its tools and first tokens
     read: Callable[["Generation", Sequence[dict[str, Any]]], Response]
     may_answer: bool  # false if a call is required
+    is_constrained: bool  # false if no grammar applies, so that first tokens cannot be forced
 
 
 class Slate:
@@ -151,13 +152,14 @@ class Slate:
         tokens = {
             key: [*self._lead, *call_tokens(each.calls, self._format)] for key, each in self._calls.items()
         }
+        limit = self._first.request.max_new_tokens
         for key, ids in tokens.items():
-            if len(ids) > self._first.request.max_new_tokens and self._calls[key].source != FIRST:
+            if len(ids) > limit and self._calls[key].source != FIRST:
                 self.candidates.remove(self._calls.pop(key))
         adapter = self._model.adapter
         jobs = [(key, adapter) for key, each in self._calls.items() if each.own is None]
         jobs += [(key, None) for key, each in self._calls.items() if each.base is None and adapter]
-        generations = yield [self._dictation(tokens[key], writer) for key, writer in jobs]
+        generations = yield [self._dictation(tokens[key][:limit], writer) for key, writer in jobs]
         for (key, _), generation in zip(jobs, generations, strict=True):
             self._take_measures(self._calls[key], generation)
         for candidate in self._calls.values():

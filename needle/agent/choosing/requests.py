@@ -13,7 +13,8 @@ _ASKING = re.compile(
 _POLITE = re.compile(r"\b(?:can|could|would|will) (?:you|u|we|i)\b")
 _COUNTING = re.compile(r"\bhow many\b|\bnumber of\b|\bcount\b")
 _CONDITION = re.compile(
-    r"\b(?:if(?! possible| you| that's ok)|unless|provid(?:ed|ing)|[as][so] long as|assuming|only when|in case)\b"
+    r"\b(?:if(?! possible| you| that's ok)|unless|provid(?:ed|ing)|"
+    r"[as][so] long as|assuming|only when|in case)\b"
 )
 _NEGATION = re.compile(
     r"\b(?:don'?t|do not|never ?mind|no need|hold off|leave|not yet|forget|scratch that)\b"

@@ -58,7 +58,7 @@ def _finding(result: Shown, situation: Situation) -> str:
 
 
 def _action(call: Call, situation: Situation) -> str:
-    identifiers = situation.identifiers(call) if call.name in situation.tools else ()
+    identifiers = situation.identifiers(call)
     values = []
     for key, value in call.arguments.items():
         reference = situation.reference(value) if key in identifiers else None

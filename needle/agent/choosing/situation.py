@@ -105,11 +105,11 @@ class Situation:
         return max(found, key=lambda each: len(each.table.records) > 1, default=None)
 
     def parameter(self, name: str, key: str) -> dict[str, Any]:
-        schema = self.tools[name]["parameters"].get("properties", {}).get(key)
+        schema = self._tool(name)["parameters"].get("properties", {}).get(key)
         return schema if isinstance(schema, dict) else {}
 
     def required(self, name: str) -> list[str]:
-        return self.tools[name]["parameters"].get("required", [])
+        return self._tool(name)["parameters"].get("required", [])
 
     def is_id(self, name: str, key: str) -> bool:
         schema = self.parameter(name, key)
@@ -171,13 +171,17 @@ class Situation:
         return terms(self.request) - terms(others) - terms(call.name)
 
     def tool_terms(self, name: str) -> frozenset[str]:
-        tool = self.tools[name]
+        tool = self._tool(name)
         return terms(f"{name} {tool['description'][:400]} {details(tool)}")
 
     def relevance(self, name: str) -> float:
         """How well a tool's words match the request."""
         wanted = terms(self.request)
         return 2 * len(wanted & terms(name)) + len(wanted & self.tool_terms(name))
+
+    def _tool(self, name: str) -> dict[str, Any]:
+        """An earlier call may be to a tool that is no longer shown."""
+        return self.tools.get(name) or {"description": "", "parameters": {}}
 
     def _names_a_listed_record(self, value: Any) -> bool:
         reference = self.reference(value)

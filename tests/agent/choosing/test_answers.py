@@ -53,6 +53,8 @@ def after(request, *steps):
         (after("close the tyre", LISTED, CLOSED), "I closed J-6.", "names J-6"),
         (after("close the fork", LISTED), "I found it. I will close it now.", "promises"),
         (after("is J-31 closed?", LISTED), "Yes, it is.", "says yes"),
+        (after("close the fork", LISTED, CLOSED), "I did not close it.", "denies a change"),
+        (after("close the bent fork", LISTED), "I could not, because there is no such job.", "one that fits"),
         (after("thanks!"), "I closed J-5.", "no call did"),
     ],
 )
@@ -96,6 +98,19 @@ def test_a_shortened_list_is_counted_by_its_total():
     assert falsehood("There are 24.", after("how many jobs?", shown)) is None
     assert falsehood(f"There are {len(shown[2]) - 1}.", after("how many jobs?", shown))
     assert report(after("how many jobs?", shown)).startswith("The result lists 24.")
+
+
+def test_a_call_to_a_tool_that_is_no_longer_shown_is_still_reported():
+    situation = after("ship it", ("ship_job", {"job_id": "J-5"}, "sent"))
+    assert falsehood("I shipped J-5.", situation) is None
+    assert report(situation) == 'Done: ship job with job id "J-5".'
+
+
+@pytest.mark.parametrize("request_", ["close J-5 if Ilse has it", "is J-5 closed?"])
+def test_a_condition_or_a_question_is_looked_up_before_any_action(request_):
+    action = Call("close_job", {"job_id": "J-5"})
+    assert after(request_).checks_for(action) == [Call("get_job", action.arguments)]
+    assert after(request_, SHOWN).checks_for(action) == after("close J-5 if you can").checks_for(action) == []
 
 
 def test_an_invented_id_gives_way_to_the_record_that_fits():
