@@ -14,6 +14,7 @@ from needle.agent.choosing.quantities import (
     NUMBER,
     extreme,
     is_among,
+    is_unfiltered_total,
     numbers_in,
     record_counts,
     stated_amounts,
@@ -123,10 +124,10 @@ def _claimed_verbs(sentence: str, situation: Situation) -> list[str]:
 
 
 def _shows_one_that_fits(situation: Situation) -> bool:
-    """Whether one record has at least two of the request's terms that no other has."""
+    """Whether one record has a term of the request that no other has, or as much in shared ones."""
     wanted = terms(situation.request).difference(*map(terms, situation.tools))
     tables = (table for step in situation.steps if not step.result.failed for table in step.result.tables)
-    return any(max(table.matches(wanted)) >= 2 for table in tables)
+    return any(max(table.matches(wanted)) >= 1 for table in tables)
 
 
 def _had_a_list(situation: Situation) -> bool:
@@ -152,7 +153,9 @@ def _facts(sentence: str, situation: Situation, is_opening: bool) -> Iterator[st
     cues, asked = cues_of(situation.request), numbers_in(situation.request)
     new = [text for text in written if not is_among(text, asked)]
     amounts = stated_amounts(situation) if is_opening and cues.counting and new else None
-    if amounts is not None and not is_among(new[0], counts | amounts):
+    if amounts is not None and (
+        not is_among(new[0], counts | amounts) or is_unfiltered_total(new[0], situation)
+    ):
         yield f"the result does not count {new[0]}"
     if is_opening and cues.asks and (found := extreme(situation)):
         names = (str(record[found.label]) for record in found.table.records)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from needle.agent.chat.conversation import Call
 from needle.agent.choosing.declines import Decline
+from needle.agent.choosing.requests import cues_of
 from needle.agent.choosing.situation import Situation
 from needle.agent.choosing.words import terms
 from needle.agent.planning import is_mentioned
@@ -52,6 +53,18 @@ def at_first_look(candidate: Candidate) -> Candidate | None:
 
 def identity(calls: Sequence[Call]) -> str:
     return json.dumps([call.to_dict() for call in calls], sort_keys=True)
+
+
+def is_rash(call: Call, situation: Situation) -> bool:
+    """Whether it repeats a lasting failure, or acts on an unknown id, before a check, or on a question."""
+    if any(
+        step.call == call and step.result.failed and not step.result.is_passing for step in situation.steps
+    ):
+        return True
+    if situation.only_reads(call.name):
+        return False
+    is_question = cues_of(situation.request).only_yes_no and situation.has_records
+    return is_question or situation.has_unknown_id(call) or bool(situation.checks_for(call))
 
 
 def edited(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from needle.agent.backend import TurnRequest
 from needle.agent.choosing.answers import sentences, sound_part
-from needle.agent.choosing.candidates import FIRST, Candidate, Likelihood, identity
+from needle.agent.choosing.candidates import FIRST, Candidate, Likelihood, identity, is_rash
 from needle.agent.choosing.features import features
 from needle.agent.choosing.gathering import Decoding, Slate, Writer
 from needle.agent.choosing.judge import Verdict
@@ -94,20 +94,19 @@ class Choice:
 
     def _is_in_doubt(self, ranked: list[tuple[Candidate, float]]) -> bool:
         best, chance = ranked[0]
-        return self._may_weigh and (chance < self._scorer.weigh_below or self._acts_blindly(best))
+        return self._may_weigh and (chance < self._scorer.weigh_below or self._is_rash(best))
 
     def _is_allowed(self, candidate: Candidate, ranked: list[tuple[Candidate, float]]) -> bool:
-        """An action on an unknown id or an unchecked condition gives way to a look-up, if there is one."""
-        only_reads = self._situation.only_reads
-        has_look_up = any(each.calls and only_reads(each.calls[0].name) for each, _ in ranked)
-        return not (has_look_up and self._acts_blindly(candidate))
+        """A rash call gives way to a look-up whatever its score, if there is one."""
+        firsts = (each.calls[0] for each, _ in ranked if each.calls and not self._is_rash(each))
+        return not (
+            self._is_rash(candidate) and any(self._situation.only_reads(call.name) for call in firsts)
+        )
 
-    def _acts_blindly(self, candidate: Candidate) -> bool:
+    def _is_rash(self, candidate: Candidate) -> bool:
         """Only the first call counts. A run holds a later one back until the results before it are known."""
-        situation = self._situation
-        actions = (call for call in candidate.calls[:1] if not situation.only_reads(call.name))
         return self._scorer.looks_up_first and any(
-            situation.has_unknown_id(c) or situation.checks_for(c) for c in actions
+            is_rash(call, self._situation) for call in candidate.calls[:1]
         )
 
     def _answer(

@@ -1,7 +1,7 @@
 """The numbers that an answer may give: those in the results, and the counts and extremes that follow."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from needle.agent.choosing.results import Table, record_text
@@ -65,28 +65,41 @@ def is_among(text: str, stated: set[float]) -> bool:
     return is_hour or any(round(form, decimals) == value for form in forms)
 
 
+def filters(table: Table, situation: Situation) -> dict[str, list[int]]:
+    """The values that the request names, such as a state, each with the places of its records."""
+    wanted, found = terms(situation.request), defaultdict(list)
+    for place, record in enumerate(table.records):
+        for key, cell in record.items():
+            value = key if cell is True else cell
+            if key not in table.keys and isinstance(value, str) and terms(value) and terms(value) <= wanted:
+                found[value].append(place)
+    return {value: places for value, places in found.items() if len(places) < len(table.records)}
+
+
 def record_counts(situation: Situation) -> set[float]:
-    """How many records each result has, in all and with each value that the request names."""
-    wanted, counts = terms(situation.request), {float(len(situation.changes))} - {0.0}
-    for step in situation.steps:
-        if step.result.total:  # what was left out cannot be counted
-            counts.add(float(step.result.total))
-            continue
-        if isinstance(step.result.value, list) or step.result.is_empty:
-            counts.add(float(len(step.result.value) if not step.result.is_empty else 0))
-        for table in step.result.tables:
-            named = [wanted & terms(record_text(record)) for record in table.records]
-            counts |= {
-                float(len(named)),
-                *map(float, Counter(term for each in named for term in each).values()),
-            }
-            counts |= {
-                float(len(cell))
-                for record in table.records[:1]
-                for cell in record.values()
-                if isinstance(cell, list)
-            }
-    return counts
+    """How many records each result has, in all and with the terms or the values that the request names."""
+    wanted, counts = terms(situation.request), {len(situation.changes)} - {0}
+    for result in (step.result for step in situation.steps):
+        if result.total:  # what was left out cannot be counted
+            counts.add(result.total)
+        elif result.is_empty or (isinstance(result.value, list) and not result.tables):
+            counts.add(0 if result.is_empty else len(result.value))
+        for table in () if result.total else result.tables:
+            named = Counter(term for record in table.records for term in wanted & terms(record_text(record)))
+            counts |= {len(table.records), *named.values(), len(passing(table, situation))}
+            counts |= {len(cell) for cell in table.records[0].values() if isinstance(cell, list)}
+    return set(map(float, counts))
+
+
+def passing(table: Table, situation: Situation) -> set[int]:
+    """The places of the records that have every value that the request names."""
+    return set(range(len(table.records))).intersection(*filters(table, situation).values())
+
+
+def is_unfiltered_total(number: str, situation: Situation) -> bool:
+    """Whether it counts the whole of the last result, where the request asks for some of it."""
+    tables = situation.steps[-1].result.tables[:1]
+    return any(number == str(len(table.records)) and filters(table, situation) for table in tables)
 
 
 def stated_amounts(situation: Situation) -> set[float] | None:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 _OPENING = r"(?:^|[.?!,;:-] +)(?:(?:and|so|also|hey|ok|btw|quick one) )?"
-_YES_NO = re.compile(_OPENING + r"(?:is|are|was|were|has|have|did|does|do (?:we|i|they)|any)\b")
+_YES_NO = re.compile(_OPENING + r"(?:is|are|was|were|has|did|does|(?:do|have) (?:we|i|they|you)|any)\b")
 _ASKING = re.compile(
     _OPENING
     + r"(?:wh(?:at|o|en|ere|ich|y)|how\b|show|list|get\b)|\b(?:tell|give|show) me\b|\bhow (?:many|much)\b"
@@ -26,6 +26,7 @@ _CLOSING = re.compile(r"\b(?:thanks?|thx|ty|ta|cheers|great|perfect|lovely|bye|h
 class Cues(NamedTuple):
     asks: bool  # for information
     yes_no: bool
+    only_yes_no: bool  # and nothing follows the question
     counting: bool
     condition: bool
     negation: bool
@@ -41,5 +42,6 @@ def cues_of(request: str) -> Cues:
     counting, condition, negation, several = (
         bool(pattern.search(text)) for pattern in (_COUNTING, _CONDITION, _NEGATION, _SEVERAL)
     )
+    only_yes_no = bool(_YES_NO.match(text)) and not (condition or re.search(r"[.?!,;:] | - ", text))
     courtesy = bool(_CLOSING.search(text)) and len(text.split()) <= 8 and not re.search(r"\d", text)
-    return Cues(asks, yes_no, counting, condition, negation, several, courtesy)
+    return Cues(asks, yes_no, only_yes_no, counting, condition, negation, several, courtesy)

@@ -14,6 +14,9 @@ from needle.agent.shortening import noted_total
 _FAILURE = re.compile(
     r"\W*(error|err\b|fail|sorry|invalid|unknown|cannot|can't|could not|unable|refused)", re.I
 )
+_PASSING = re.compile(
+    r"time[d ]*out|again|retry|temporar|busy|unavailable|rate limit|connection|not executed", re.I
+)
 _NOTHING = re.compile(r"\W*(no|none|nothing|not found|0 \w+)\b", re.I)
 _COLUMN_BREAK = re.compile(r"\s*[|\t;]\s*|[:,] +| {2,}| - ")
 _MOST_DEPTH = 6
@@ -60,6 +63,11 @@ class Shown:
             denied = any(value.get(key) is False for key in ("ok", "success"))
             return denied or bool(value.get("error")) or value.get("status") in ("error", "failed")
         return isinstance(value, str) and bool(_FAILURE.match(value))
+
+    @property
+    def is_passing(self) -> bool:
+        """Whether a failure may be over by the next try."""
+        return bool(_PASSING.search(self.text))
 
     @property
     def total(self) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from needle.agent.chat.conversation import Call
-from needle.agent.choosing.quantities import extreme
+from needle.agent.choosing.quantities import extreme, filters, passing
 from needle.agent.choosing.requests import cues_of
 from needle.agent.choosing.results import Shown, record_text
 from needle.agent.choosing.situation import Situation
@@ -54,6 +54,9 @@ def _finding(result: Shown, situation: Situation) -> str:
     matches = table.matches(terms(situation.request))
     best = [record for record, match in zip(table.records, matches, strict=True) if match == max(matches) > 0]
     listed = f"The result lists {result.total or len(table.records)}."
+    if not result.total and cues_of(situation.request).counting and (named := filters(table, situation)):
+        count = len(passing(table, situation))
+        return f"{count} of the {len(table.records)} listed match {' and '.join(named)}."
     return f"{listed} The closest is: {_shown(best[0])}" if len(best) == 1 else listed
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.choosing.answers import falsehood, sound_part
-from needle.agent.choosing.candidates import Candidate, on_other_records
+from needle.agent.choosing.candidates import Candidate, is_rash, on_other_records
 from needle.agent.choosing.features import features
 from needle.agent.choosing.sentences import question, report
 from needle.agent.choosing.situation import Situation
@@ -111,6 +111,23 @@ def test_a_condition_or_a_question_is_looked_up_before_any_action(request_):
     action = Call("close_job", {"job_id": "J-5"})
     assert after(request_).checks_for(action) == [Call("get_job", action.arguments)]
     assert after(request_, SHOWN).checks_for(action) == after("close J-5 if you can").checks_for(action) == []
+
+
+def test_a_count_is_of_the_records_that_the_request_names():
+    situation = after(
+        "how many are open?",
+        ("list_jobs", {}, [{"id": n, "state": "open" if n < 12 else "shut"} for n in range(10, 15)]),
+    )
+    assert falsehood("There are 5.", situation) and not falsehood("There are 2.", situation)
+    assert report(situation) == "2 of the 5 listed match open."
+
+
+def test_a_lasting_failure_is_not_repeated_and_a_question_changes_nothing():
+    call = Call("close_job", FAILED[1])
+    assert is_rash(call, after("close J-9", FAILED))
+    assert not is_rash(call, after("close J-9", (*FAILED[:2], {"error": "timed out"})))
+    assert is_rash(call, after("did J-9 get closed", LISTED))
+    assert not is_rash(call, after("is J-9 done? then close it", LISTED))
 
 
 def test_an_invented_id_gives_way_to_the_record_that_fits():
