@@ -1,5 +1,7 @@
 """Adapters that the engine applies per request, and prompts that share its steps."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 
@@ -58,7 +60,8 @@ def test_a_mixed_batch_equals_each_merged_model_alone(loaded):
             -1:
         ]
     ]
-    assert len({tuple(ids) for ids, _ in expected[::2]}) == 3
+    for first, second in combinations(expected[::2], 2):
+        assert first[1] != pytest.approx(second[1], rel=2e-2)
     for _ in "computed", "from stored prefixes":
         assert decoded(engine, requests) == expected
 

@@ -67,7 +67,7 @@ class Choice:
             yield from slate.gather(self._most)
             ranked = self._ranked(slate.candidates, self._scorer.choice)
             added["candidates"] = [each.to_dict() | {"probability": chance} for each, chance in ranked]
-        best, chance = next((pair for pair in ranked if self._is_allowed(pair[0], ranked)), ranked[0])
+        best, chance = self._best(ranked)
         generation = first
         if best.decline:
             words = self._writer.model.format.read(first.ids).leading_words
@@ -96,12 +96,25 @@ class Choice:
         best, chance = ranked[0]
         return self._may_weigh and (chance < self._scorer.weigh_below or self._is_rash(best))
 
-    def _is_allowed(self, candidate: Candidate, ranked: list[tuple[Candidate, float]]) -> bool:
-        """A rash call gives way to a look-up whatever its score, if there is one."""
-        firsts = (each.calls[0] for each, _ in ranked if each.calls and not self._is_rash(each))
-        return not (
-            self._is_rash(candidate) and any(self._situation.only_reads(call.name) for call in firsts)
-        )
+    def _best(self, ranked: list[tuple[Candidate, float]]) -> tuple[Candidate, float]:
+        """First whether to call, and then which, since many calls share the chance that one is needed."""
+        calling = [pair for pair in ranked if pair[0].calls]
+        stopping = [pair for pair in ranked if not pair[0].calls]
+        if not ranked[0][0].calls:  # only a new step can overrule the likeliest, and not another try
+            made = self._situation.steps
+            failed = {step.call.name for step in made if step.result.failed}
+            done = [step.call for step in made]
+            calling = [
+                (c, chance)
+                for c, chance in calling
+                if c.calls[0].name not in failed and c.calls[0] not in done
+            ]
+        if not calling or sum(chance for _, chance in stopping) > 0.5:
+            return stopping[0]
+        # A rash call gives way to a look-up whatever its score, if there is one.
+        careful = [pair for pair in calling if not self._is_rash(pair[0])]
+        has_look_up = any(self._situation.only_reads(each.calls[0].name) for each, _ in careful)
+        return careful[0] if has_look_up else calling[0]
 
     def _is_rash(self, candidate: Candidate) -> bool:
         """Only the first call counts. A run holds a later one back until the results before it are known."""

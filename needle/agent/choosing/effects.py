@@ -37,6 +37,7 @@ _ALSO_NOUNS = _words(
     record refund register release reply report return run schedule set share transfer trash update upload"""
 )
 _READING_NOUNS = _words("count estimate filter forecast list preview query read view")
+_LANGUAGES = _words("cypher database db graphql mongo mongodb mysql postgres postgresql sparql sql sqlite")
 _ARITHMETIC = _words("add average divide factorial mean multiply numbers power sqrt square subtract sum two")
 _OPERAND = re.compile(r"(?:[a-z]|num|numbers?|first|second|base|exponent|dividend|divisor)_?\d?")
 _SEVERAL = _words("and or then")
@@ -50,7 +51,14 @@ _RETURNED = re.compile(r"(?:the|all|every|everything|how|one|a single|current|fu
 def is_read_only(tool: Mapping[str, Any], declared: Mapping[str, bool]) -> bool:
     if tool["name"] in declared:
         return declared[tool["name"]]
-    return _is_arithmetic(tool) or _estimate(tool["name"], tool.get("description") or "")
+    name, description = tool["name"], tool.get("description") or ""
+    if "query" in (parameters := list(tool["parameters"].get("properties", ()))) or "query" in name.lower():
+        words = set(spelled(f"{name} {description}").split())
+        if not _LANGUAGES.isdisjoint(words) and "search" not in words:  # a query in these can also write
+            return False
+        if parameters == ["query"] and _ACTING.isdisjoint(map(_as_verb, words)):  # such as `wikipedia(query)`
+            return True
+    return _is_arithmetic(tool) or _estimate(name, description)
 
 
 def _is_arithmetic(tool: Mapping[str, Any]) -> bool:

@@ -112,6 +112,9 @@ def _of_likelihood(writer: str, measured: Likelihood | None, kind: str, stage: s
         return {}
     return {
         f"{writer}.opening.{'start' if stage == 'start' else 'later'}": _squashed(measured.opening),
+        f"{writer}.sure": -math.log(
+            1.01 - math.exp(sum(measured))
+        ),  # tells 0.99 from 0.8, as a logarithm cannot
         f"{writer}.name": measured.name / 4,
         f"{writer}.{kind}.name": _squashed(measured.name),
         f"{writer}.rest": max(measured.rest, -30) / 4,

@@ -23,6 +23,7 @@ def tool(name, description="", *parameters):
         ("get_release_schedule", "Show the dates."),
         ("quote", "Works out a price without reserving anything."),
         ("add", "", "a", "b"),
+        ("wikipedia", "", "query"),
     ],
 )
 def test_a_tool_that_plainly_reads(entry):
@@ -43,6 +44,8 @@ def test_a_tool_that_plainly_reads(entry):
         ("leave_waiting_list", "Strike an applicant off."),
         ("return_book", "Return a book."),
         ("query", "Run SQL."),
+        ("query_db", "", "text"),
+        ("warehouse", "Talk to the warehouse in SQL.", "query"),
         ("clear_history",),
         ("add", "", "item"),
         ("löschen", "Löscht einen Eintrag."),
