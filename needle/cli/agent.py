@@ -89,7 +89,7 @@ class _Console:
                 warning = f"the model read only part of the result of {step['name']}; see --max-result-chars"
                 print(f"needle: warning: {warning}", file=sys.stderr)
         for call in () if quiet else response["function_calls"]:
-            print(_signature(call) + _NOT_EXECUTED.get(response.get("stop_reason"), ""))
+            print(_signature(call) + _NOT_EXECUTED.get(response.get("stop_reason", ""), ""))
         return response
 
     def _show(self, events: Iterable[dict[str, Any]], quiet: bool) -> Response:
