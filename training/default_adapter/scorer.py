@@ -18,7 +18,7 @@ from needle.training.default_adapter.scorer_turns import Group, groups
 from needle.training.tuning.scorer_fitting import LabelledSlate, fit_scorer
 
 # docs/model-card.md says how these were chosen.
-UNFITTED = Scorer(candidates=10, weigh_below=0.6, confirm_below=0.5, first_look={}, choice={})
+UNFITTED = Scorer(candidates=10, weigh_below=0.6, confirm_below=0.6, first_look={}, choice={})
 PRECISION = 2.0  # of the Gaussian prior on each weight
 _AT_ONCE = 4  # conversations: more would push each other's results out of the engine's caches
 _SLATES = TypeAdapter(list[LabelledSlate])
