@@ -84,6 +84,17 @@ def test_a_short_prompt_passes_a_long_one_without_starving_it(loaded):
         assert len(long.cache.tokens) > before and not long.finished
 
 
+def test_watched_tokens_count_together(loaded):
+    def first_token(**options):
+        return next(Engine(*loaded, ()).stream([Request(prompt(9), 1, **options)])).output[0]
+
+    best = first_token()
+    assert best.watched == 0
+    assert first_token(watch=(best.id, best.rival)).watched == pytest.approx(
+        best.probability + best.rival_probability
+    )
+
+
 def test_the_rival_is_the_second_likeliest_token(loaded):
     *_, generation = Engine(*loaded, ()).stream([Request(prompt(9), 4, alternatives=2)])
     for token in generation.output:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from needle.agent.backend import TurnRequest
+from needle.agent.chat.conversation import Call
 from needle.agent.choosing.answers import sentences, sound_part
 from needle.agent.choosing.candidates import FIRST, Candidate, Likelihood, identity, is_rash
 from needle.agent.choosing.features import features
@@ -100,21 +101,23 @@ class Choice:
         """First whether to call, and then which, since many calls share the chance that one is needed."""
         calling = [pair for pair in ranked if pair[0].calls]
         stopping = [pair for pair in ranked if not pair[0].calls]
-        if not ranked[0][0].calls:  # only a new step can overrule the likeliest, and not another try
-            made = self._situation.steps
-            failed = {step.call.name for step in made if step.result.failed}
-            done = [step.call for step in made]
-            calling = [
-                (c, chance)
-                for c, chance in calling
-                if c.calls[0].name not in failed and c.calls[0] not in done
-            ]
+        if not ranked[0][0].calls:
+            calling = [pair for pair in calling if self._is_worth_trying(pair[0].calls[0])]
         if not calling or sum(chance for _, chance in stopping) > 0.5:
             return stopping[0]
         # A rash call gives way to a look-up whatever its score, if there is one.
         careful = [pair for pair in calling if not self._is_rash(pair[0])]
         has_look_up = any(self._situation.only_reads(each.calls[0].name) for each, _ in careful)
         return careful[0] if has_look_up else calling[0]
+
+    def _is_worth_trying(self, call: Call) -> bool:
+        """Against a likelier answer or decline, only while nothing is found, and never to change a record."""
+        situation = self._situation
+        is_new = not any(
+            s.call == call or (s.call.name == call.name and s.result.failed) for s in situation.steps
+        )
+        is_harmless = situation.only_reads(call.name) or not (situation.has_records or situation.steps)
+        return is_new and is_harmless and all(step.result.is_miss for step in situation.steps)
 
     def _is_rash(self, candidate: Candidate) -> bool:
         """Only the first call counts. A run holds a later one back until the results before it are known."""

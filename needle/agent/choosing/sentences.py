@@ -65,7 +65,11 @@ def _action(call: Call, situation: Situation) -> str:
     values = []
     for key, value in call.arguments.items():
         reference = situation.reference(value) if key in identifiers else None
-        others = {k: v for k, v in reference.record.items() if k != reference.field} if reference else {}
+        others = (
+            {k: v for k, v in reference.record.items() if k != reference.field and v not in (key, value)}
+            if reference
+            else {}
+        )
         described = f" ({_cut(record_text(others), _MOST_RECORD_CHARS)})" if record_text(others) else ""
         values.append(f"{spelled(key)} {json.dumps(value, ensure_ascii=False)}{described}")
     return spelled(call.name) + (f" with {', '.join(values)}" if values else "")

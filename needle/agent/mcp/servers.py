@@ -46,7 +46,7 @@ class McpServers:
         """Each tool's schema and function. A name that is not unique gets its server's name in front."""
         offered = [(each, schema) for each in self._connections for schema in _usable_tools(each)]
         hints = {
-            (each, tool["name"]): read_only_hint(tool)
+            (each, str(tool["name"])): read_only_hint(tool)
             for each in self._connections
             for tool in each.tools.result()
         }

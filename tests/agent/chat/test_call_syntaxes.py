@@ -2,7 +2,6 @@
 
 import json
 import re
-from types import SimpleNamespace
 
 import pytest
 from chat_families import FAMILIES, write_chat_model
@@ -17,9 +16,7 @@ from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.chat.escaped_calls import ESCAPED_CALLS
 from needle.agent.decoding.grammar import Grammars
 from needle.agent.decoding.json_grammar import JsonRules
-from needle.agent.decoding.response import read_response
 from needle.errors import NeedleError, ToolError
-from needle.model.generation import Token
 from needle.model.request import allows
 
 OPEN = {"type": "object", "additionalProperties": True}
@@ -293,15 +290,8 @@ def test_functiongemma_is_shown_parameters_that_are_named_like_keywords(formats)
 
 
 @pytest.mark.parametrize(
-    ("family", "rival", "confidence"),
-    [("llama3", "<|python_tag|>", 0.5), ("llama3", "<|eom_id|>", 0.9), ("qwen3", "<tool_call>", 0.9)],
+    ("family", "openings"), [("llama3", {'{"', "<|python_tag|>"}), ("qwen3", {"<tool_call>"})]
 )
-def test_an_answer_is_less_sure_for_each_way_to_open_a_call(formats, family, rival, confidence):
+def test_each_way_to_open_a_call_is_watched(formats, family, openings):
     chat = formats[family]
-    ids = chat.tokenizer.encode("Yes", continuation=True)
-    first = Token(ids[0], 0.5, watched=0.1, rival=chat.tokenizer.control_tokens[rival], rival_probability=0.4)
-    output = [first, *map(Token, ids[1:])]
-    written = SimpleNamespace(
-        ids=ids, output=output, stopped=True, aborted=False, prefill_tps=0, decode_tps=0
-    )
-    assert read_response(written, TOOLS, chat)["confidence"] == pytest.approx(confidence)
+    assert set(chat.openings) == {chat.tokenizer.encode(text, continuation=True)[0] for text in openings}
