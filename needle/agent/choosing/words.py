@@ -3,8 +3,6 @@
 import re
 from functools import lru_cache
 
-from Stemmer import Stemmer
-
 from needle.agent.retrieval.texts import spelled
 
 _TERM_LETTERS = 5  # so that most abbreviations and typing slips still match
@@ -21,6 +19,8 @@ _PART = re.compile(r"\d+|[^\W\d]+")
 @lru_cache(maxsize=4096)
 def terms(text: str) -> frozenset[str]:
     """The stems of the content words, and the numbers."""
+    from Stemmer import Stemmer
+
     parts = [part for part in _PART.findall(spelled(text)) if part not in _COMMON]
     stems = Stemmer("english").stemWords(parts)
     return frozenset(stem.lstrip("0") or "0" if stem.isdigit() else stem[:_TERM_LETTERS] for stem in stems)
