@@ -38,6 +38,7 @@ _ALSO_NOUNS = _words(
 )
 _READING_NOUNS = _words("count estimate filter forecast list preview query read view")
 _LANGUAGES = _words("cypher database db graphql mongo mongodb mysql postgres postgresql sparql sql sqlite")
+_SOURCES = _words("api docs engine google knowledge news web wiki wikipedia")
 _ARITHMETIC = _words("add average divide factorial mean multiply numbers power sqrt square subtract sum two")
 _OPERAND = re.compile(r"(?:[a-z]|num|numbers?|first|second|base|exponent|dividend|divisor)_?\d?")
 _SEVERAL = _words("and or then")
@@ -56,7 +57,8 @@ def is_read_only(tool: Mapping[str, Any], declared: Mapping[str, bool]) -> bool:
         words = set(spelled(f"{name} {description}").split())
         if not _LANGUAGES.isdisjoint(words) and "search" not in words:  # a query in these can also write
             return False
-        if parameters == ["query"] and _ACTING.isdisjoint(map(_as_verb, words)):  # such as `wikipedia(query)`
+        is_source = not _SOURCES.isdisjoint(spelled(name).split()[-1:])  # such as `wikipedia(query)`
+        if is_source and parameters == ["query"] and _ACTING.isdisjoint(map(_as_verb, words)):
             return True
     return _is_arithmetic(tool) or _estimate(name, description)
 

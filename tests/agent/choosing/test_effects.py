@@ -46,6 +46,7 @@ def test_a_tool_that_plainly_reads(entry):
         ("query", "Run SQL."),
         ("query_db", "", "text"),
         ("warehouse", "Talk to the warehouse in SQL.", "query"),
+        ("forget", "", "query"),
         ("clear_history",),
         ("add", "", "item"),
         ("löschen", "Löscht einen Eintrag."),
