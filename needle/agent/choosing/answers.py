@@ -31,7 +31,7 @@ _LIST_MARK = re.compile(r"^\s*\d+[.)] ", re.M)
 _CODE = re.compile(r"[\w-]*\d[\w-]*")
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{2,}")
 _IS_ENGLISH = re.compile(r"\b(?:the|is|are|has|have|was|I|to|with)\b")
-_USUAL_NAMES = terms(" ".join([*calendar.month_name, *calendar.day_name, "Celsius Fahrenheit Kelvin"]))
+_USUAL_NAMES = " ".join([*calendar.month_name, *calendar.day_name, "Celsius Fahrenheit Kelvin"])
 _DONE = (
     r"(?:now |just |also |already |successfully )*(\w+ed|set|sent|put|made|taken|took|gave|given|paid|sold)\b"
     r"(?! (?:no|nothing|none|nobody|neither)\b)"
@@ -47,7 +47,7 @@ _PROMISE = re.compile(
 _DENIAL = re.compile(r"\b(?:I|we)(?: am|'m| was)? (?:could not|couldn't|unable|cannot|can't)\b", re.I)
 _NOT_DONE = re.compile(r"\bI (?:did not|didn't|have not|haven't) (\w+)")
 _ABSENCE = re.compile(r"\bthere is no such\b", re.I)
-_NOT_CHANGES = terms(
+_NOT_CHANGES = (
     "checked looked searched listed retrieved fetched calculated computed converted counted reviewed needed "
     "tried noticed located identified compared analyzed viewed used wanted asked received failed"
 )
@@ -97,7 +97,7 @@ def _deeds(sentence: str, situation: Situation) -> Iterator[str]:
     read = frozenset().union(*(terms(step.call.name) for step in steps if not step.result.failed))
     for verb in _claimed_verbs(sentence, situation):
         is_of_another_tool = any(terms(verb) <= terms(name) for name in actions)
-        if not terms(verb) <= _NOT_CHANGES | read | done and (not changes or is_of_another_tool):
+        if not terms(verb) <= terms(_NOT_CHANGES) | read | done and (not changes or is_of_another_tool):
             yield f'it claims "{verb}", which no call did'
     if actions and not (changes or cues.asks) and _NEW_STATE.search(sentence):
         yield "it claims a change, and nothing was changed"
@@ -147,7 +147,7 @@ def _facts(sentence: str, situation: Situation, is_opening: bool) -> Iterator[st
             yield f"no result has the number {text}"
     if _IS_ENGLISH.search(sentence):
         known = terms(source).union(
-            _USUAL_NAMES, *(situation.tool_terms(s.call.name) for s in situation.steps)
+            terms(_USUAL_NAMES), *(situation.tool_terms(s.call.name) for s in situation.steps)
         )
         yield from (f"no result has the name {n}" for n in _NAME.findall(sentence) if not terms(n) <= known)
     cues, asked = cues_of(situation.request), numbers_in(situation.request)

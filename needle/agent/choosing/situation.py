@@ -17,7 +17,7 @@ from needle.agent.retrieval.texts import details, shortened, spelled
 
 _ID = re.compile(r"\b(ids?|uuid|identifiers?)\b|^\w+ (no|ref)$|^ref$", re.I)
 _ID_LIKE = re.compile(r"\b(key|ref|reference|no|number|code|slug|sku|handle)$")
-_SEARCHING = terms("search find lookup look grep query")
+_SEARCHING = "search find lookup look grep query"
 
 
 class Step(NamedTuple):
@@ -96,7 +96,7 @@ class Situation:
         return has_ids and any(not self.required(name) or self.is_search(name) for name in reads)
 
     def is_search(self, name: str) -> bool:
-        return self.only_reads(name) and not terms(name).isdisjoint(_SEARCHING)
+        return self.only_reads(name) and not terms(name).isdisjoint(terms(_SEARCHING))
 
     def reference(self, value: Any) -> Reference | None:
         if type(value) not in (str, int):
