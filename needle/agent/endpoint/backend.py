@@ -126,7 +126,7 @@ class EndpointBackend:
                 completion = self._client.complete(dialect.body(request), retries, abandoned)
             except ModelFailure as error:
                 self._answers += 1
-                return failure(error.code, str(error)) | {"confidence": 0.0 if dialect.is_needle else None}
+                return failure(error.code, str(error))
             except RejectedRequest as rejection:
                 other = dialect.after_rejection(rejection, request)
                 if other == dialect:
