@@ -107,4 +107,11 @@ class _RowReader(MessageReader):
         if not fields.keys() & {"content", "tool_calls", "refusal"}:
             raise DataError('an assistant message needs "content" or "tool_calls"')
         super().add(fields | {"tool_calls": list_field(fields, "tool_calls")})
-        self.messages[-1] = replace(self.messages[-1], context_only=is_context_only(fields))
+        message, decision_only = self.messages[-1], fields.get("decision_only", False)
+        if not isinstance(decision_only, bool):
+            raise DataError(f'"decision_only" must be true or false, not {json.dumps(decision_only)}')
+        if decision_only and (message.calls or message.reasoning):
+            raise DataError('"decision_only" is for a message in words, with no calls and no reasoning')
+        self.messages[-1] = replace(
+            message, context_only=is_context_only(fields), decision_only=decision_only
+        )

@@ -1,59 +1,57 @@
-"""Build `needle:tuned-2` from the stock weights: train the writer, fit its judge, and calibrate them.
+"""Build `needle:tuned-3` from the stock weights: train the writer, and then fit its judge and its scorer.
 
 Repeating the command resumes it. docs/model-card.md explains the recipe.
 """
 
 import argparse
-import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from needle.agent.choosing.evidence import Written, grounds
+from pydantic import TypeAdapter
+from tqdm.auto import tqdm
+
+from needle.agent.backend import run_tasks
+from needle.agent.chat.conversation import Conversation
+from needle.agent.choosing.evidence import grounds
 from needle.agent.choosing.judge import Judge
-from needle.agent.choosing.responses import judged
-from needle.agent.decoding.response import Response
+from needle.agent.choosing.scorer import Scorer
 from needle.agent.local_backend import LocalBackend
 from needle.errors import NeedleError
 from needle.model.folder import RECORD, model_files, replace_file
-from needle.model.hub import GRANITE, Weights, locate
-from needle.training.data import read_examples
-from needle.training.default_adapter.blend import write_blend
-from needle.training.default_adapter.data import write_sets
-from needle.training.default_adapter.development_sample import (
-    confidence_scores,
-    development_sample,
-    is_right,
-    tally,
-)
+from needle.model.hub import GRANITE, Weights
+from needle.training.default_adapter import scorer_turns
+from needle.training.default_adapter.application_rows import writer_applications
 from needle.training.default_adapter.judge_rows import judge_requests
-from needle.training.default_adapter.public.sets import public_sets
 from needle.training.default_adapter.public.sources import Sources
-from needle.training.default_adapter.writer_rows import replay_rows, writer_rows
+from needle.training.default_adapter.writer import train_writer
+from needle.training.default_adapter.writer_rows import other_rows, replay_rows
 from needle.training.default_adapter.written_turns import stored_turns
-from needle.training.synthesis.rows import Row
-from needle.training.tuning import finetune
-from needle.training.tuning.held_out import fit_calibration
 from needle.training.tuning.judge_fitting import LabelledRequest, blank_heads, fit_heads, observe
+from needle.training.tuning.scorer_fitting import LabelledSlate, fit_scorer
 
 # Middle layers say the most about whether a call is right.
 RECORDED_LAYERS = (11, 13, 15, 17, 19, 23)
-LEAST_ACCEPTANCE = 0.3  # chosen to decline under 2% of the good requests in the development sample
-# As fitted, the judge finds no tool for too many requests that need a look-up first, or that paraphrase one.
-NO_TOOL_HANDICAP = 1.5  # in log-odds; the most that missed no further `no_tool` request in that sample
+# docs/model-card.md says how these were chosen.
+UNFITTED = Scorer(candidates=10, weigh_below=0.6, confirm_below=0.6, first_look={}, choice={})
+_PRECISION = 2.0  # of the Gaussian prior on each of the scorer's weights
+_AT_ONCE = 4  # conversations: more would push each other's results out of the engine's caches
+_SLATES = TypeAdapter(list[LabelledSlate])
 
 
 class Data(NamedTuple):
-    writer: list[Row]
-    replay: list[Row]
-    judge: list[LabelledRequest]
-    development: list[Row]
+    applications: Sequence[str]
+    other_rows: Sequence[tuple[str, Conversation]]  # each with its source
+    replay: Sequence[Conversation]
+    judged: Sequence[LabelledRequest]
+    scored: Mapping[str, scorer_turns.Group]
 
 
 def read_data(folder: Path) -> Data:
     sources = Sources(folder)
-    development = development_sample(public_sets(folder)[0])
-    return Data(writer_rows(sources), replay_rows(folder), judge_requests(sources, folder), development)
+    writer = writer_applications(), list(other_rows(sources, folder)), replay_rows(folder)
+    return Data(*writer, judge_requests(sources), scorer_turns.groups(folder))
 
 
 def build(
@@ -63,34 +61,20 @@ def build(
     base: Weights = GRANITE,
     layers: tuple[int, ...] = RECORDED_LAYERS,
     **overrides: Any,
-) -> dict[str, Any]:
-    """Returns the scores on the development sample. `overrides` replace keys of the writer's recipe."""
-    write_sets({f"{name}.jsonl": getattr(data, name) for name in ("writer", "replay", "development")}, runs)
-    replay = str(runs / "replay.jsonl")
-    run = finetune(
-        runs / "writer.jsonl", runs / "writer", weights=base, recipe="writer", replay=replay, **overrides
-    )
-    record, draft = locate(run).record(), runs / "float16"
-    write_blend(draft, {run.folder: 1.0}, record["recipe"]["rank"])
-    backend = LocalBackend(draft)
-    judge = _fitted_judge(backend, data.judge, layers, runs / "turns")
-    prompts = [row.conversation.before(-1) for row in read_examples(data.development)]
-    responses = [
-        _judged(backend, judge, *turn) for turn in stored_turns(backend, prompts, layers, runs / "turns")
-    ]
-    verdicts = [
-        (response, is_right(row, response)) for row, response in zip(data.development, responses, strict=True)
-    ]
-    record["recipe"]["replay"] = Path(replay).name  # a local path means nothing on another machine
-    calibration = fit_calibration(verdicts)
-    scores = tally(data.development, verdicts) | {"confidence": confidence_scores(verdicts, calibration)}
-    record |= {"calibration": calibration, "development": scores}
+) -> None:
+    """`overrides` replace keys of the writer's recipe."""
+    writer = train_writer(data.applications, data.other_rows, data.replay, runs, base, **overrides)
+    backend = LocalBackend(writer)
+    decoded = runs / backend.identity["sha256"][:16]
+    decoded.mkdir(exist_ok=True)
+    judge = _fitted_judge(backend, data.judged, layers, decoded)
+    backend.model = replace(backend.model, judge=judge, scorer=UNFITTED)
+    scorer = fit_scorer(_stored_slates(backend, data.scored, decoded), UNFITTED, _PRECISION)
     out.mkdir(parents=True, exist_ok=True)
-    for file in model_files(draft):
+    for file in {*model_files(writer), writer / RECORD}:
         replace_file(out / file.name, file.read_bytes())
     judge.write(out)
-    replace_file(out / RECORD, json.dumps(record, indent=1).encode())
-    return record["development"]
+    scorer.write(out)
 
 
 def _fitted_judge(
@@ -99,20 +83,21 @@ def _fitted_judge(
     turns = stored_turns(backend, [request.conversation for request in requests], layers, folder)
     observed = (
         observe(request, written, grounds(written, backend.model.format))
-        for request, (_, written) in zip(requests, turns, strict=True)
+        for request, written in zip(requests, turns, strict=True)
         if written.calls
     )
     observations = [each for each in observed if each]
-    heads = fit_heads(observations, blank_heads(observations))
-    heads["no_tool"].weights[-1] -= NO_TOOL_HANDICAP  # the last weight is the bias
-    return Judge(layers, heads, LEAST_ACCEPTANCE)
+    return Judge(layers, fit_heads(observations, blank_heads(observations)))
 
 
-def _judged(backend: LocalBackend, judge: Judge, response: Response, written: Written) -> Response:
-    if not written.calls:
-        return response
-    verdict = judge.verdict(grounds(written, backend.model.format))
-    return judged(response, verdict, written.conversation.tools, words="")
+def _stored_slates(
+    backend: LocalBackend, groups: Mapping[str, scorer_turns.Group], folder: Path
+) -> Iterator[LabelledSlate]:
+    for name, group in tqdm(groups.items(), unit="group"):
+        if not (path := folder / f"{name}.json").exists():
+            slates = [slate for each in run_tasks(backend, group(), _AT_ONCE) for slate in each]
+            replace_file(path, _SLATES.dump_json(slates))
+        yield from _SLATES.validate_json(path.read_bytes())
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -124,8 +109,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("out", type=Path, help="the adapter's folder")
     args = parser.parse_args(arguments)
     try:
-        counts = build(read_data(args.data), args.runs, args.out)
+        build(read_data(args.data), args.runs, args.out)
     except (NeedleError, OSError) as error:
         parser.exit(1, f"error: {error}\n")
-    for name, count in counts.items():
-        print(f"{name:15}", ", ".join(f"{number} {key.replace('_', ' ')}" for key, number in count.items()))

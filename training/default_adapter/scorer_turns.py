@@ -4,23 +4,24 @@ The writer and the judge have seen none of them either, or the scorer would trus
 """
 
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from random import Random
 from typing import Any
 
 from needle.agent.backend import Task, TurnOptions
-from needle.agent.catalogue import build_catalogue
 from needle.agent.chat.conversation import Conversation, Message
-from needle.agent.choosing.candidates import FIRST
-from needle.agent.choosing.requests import cues_of
+from needle.agent.choosing.candidates import FIRST, Candidate, is_rash
 from needle.agent.choosing.situation import Situation
 from needle.training.data import read_examples
 from needle.training.default_adapter import judge_rows, writer_rows
 from needle.training.default_adapter.application_labels import Labeller
+from needle.training.default_adapter.application_rows import SCORED
+from needle.training.default_adapter.commands import command_requests
 from needle.training.default_adapter.public.sources import Sources
 from needle.training.environments import applications
 from needle.training.environments.applications.goal import Goal, executed_calls
@@ -28,22 +29,12 @@ from needle.training.environments.applications.state import Replay
 from needle.training.tuning.judge_fitting import LabelledRequest, labelled_requests
 from needle.training.tuning.scorer_fitting import LabelledSlate, fits_request, labelled_slate
 
-# Each of the training applications takes two minutes.
-APPLICATIONS = (
-    "bug_tracker",
-    "expense_claims",
-    "gym_classes",
-    "meeting_calendar",
-    "pharmacy_stock",
-    "shop_orders",
-    "smart_home",
-)
-COMMAND_GROUPS, CORPUS_GROUPS, CORPUS_ROWS = 16, 24, 7
-PUBLIC_ROWS = {"seal_tools": 50, "apibank_multiturn": 50}
+COMMAND_GROUPS, CORPUS_GROUPS, CORPUS_ROWS = 10, 24, 8
+PUBLIC_ROWS = {"seal_tools": 40, "apibank_multiturn": 40}
 _LONGEST_ROW = 3600  # characters of JSON
 _MOST_TURNS = 5  # of the model, for each of the user's
 _MISTAKES = 0.3  # how often a wrong read is followed, so that the scorer also learns the states after one
-_UNWEIGHED = 0.85
+_SURE = math.log(0.8)  # a turn that is likelier is seldom weighed, so it only teaches the first look
 _OPTIONS = TurnOptions(return_slate=True)
 
 Group = Callable[[], list[Task[list[LabelledSlate]]]]  # tasks that are decoded and stored together
@@ -51,13 +42,9 @@ Group = Callable[[], list[Task[list[LabelledSlate]]]]  # tasks that are decoded 
 
 def groups(folder: Path) -> dict[str, Group]:
     found: dict[str, Group] = {}
-    for name in APPLICATIONS:
-        found[name] = lambda name=name: list(
-            map(_conversation, applications.tasks(applications.TRAINING, name))
-        )  # type: ignore[misc]
-    found["commands"] = lambda: _requests(
-        judge_rows.commands(Sources(folder), judge_rows.COMMAND_GROUPS, COMMAND_GROUPS)
-    )
+    for name in SCORED:
+        found[name] = partial(_conversations, name)
+    found["commands"] = lambda: _requests(_commands(Sources(folder)))
     found["corpus"] = lambda: _requests(_corpus())
     for name, count in PUBLIC_ROWS.items():
         found[name] = partial(lambda *source: _requests(_public(*source)), folder, name, count)
@@ -66,9 +53,24 @@ def groups(folder: Path) -> dict[str, Group]:
 
 def _requests(requests: Iterator[LabelledRequest]) -> list[Task[list[LabelledSlate]]]:
     def task(request: LabelledRequest) -> Task[list[LabelledSlate]]:
-        return [(yield from labelled_slate(request.conversation, partial(fits_request, request), _OPTIONS))]
+        return [(yield from _slate(request.conversation, partial(fits_request, request)))]
 
     return list(map(task, requests))
+
+
+def _slate(conversation: Conversation, is_right: Callable[[Candidate], bool]) -> Task[LabelledSlate]:
+    """Gathering takes most of the time, so it is done only for the turns that may come to need it."""
+    slate = yield from labelled_slate(conversation, is_right, replace(_OPTIONS, candidates=1))
+    first, *declines = slate.candidates or [Candidate(FIRST)]
+    is_sure = first.own and sum(first.own) > _SURE and all(each.judged < 0 for each in declines)
+    if is_sure and not (first.calls and is_rash(first.calls[0], Situation(conversation, {}))):
+        return slate
+    return (yield from labelled_slate(conversation, is_right, _OPTIONS))
+
+
+def _commands(sources: Sources) -> Iterator[LabelledRequest]:
+    first = writer_rows.COMMAND_GROUPS + judge_rows.COMMAND_GROUPS
+    return chain.from_iterable(islice(command_requests(sources), first, first + COMMAND_GROUPS))
 
 
 def _corpus() -> Iterator[LabelledRequest]:
@@ -83,7 +85,7 @@ def _corpus() -> Iterator[LabelledRequest]:
 
 
 def _public(folder: Path, name: str, count: int) -> Iterator[LabelledRequest]:
-    replayed = {row["messages"][0]["content"] for row in writer_rows.replay_rows(folder)}
+    replayed = {row.messages[0].content for row in writer_rows.replay_rows(folder)}
     requests = [
         request
         for request in labelled_requests(read_examples(folder / f"{name}.jsonl"))
@@ -94,19 +96,19 @@ def _public(folder: Path, name: str, count: int) -> Iterator[LabelledRequest]:
     return islice(Random(name).sample(requests, len(requests)), count)
 
 
+def _conversations(name: str) -> list[Task[list[LabelledSlate]]]:
+    return list(map(_conversation, applications.tasks(applications.TRAINING, name)))
+
+
 def _conversation(task: Mapping[str, Any]) -> Task[list[LabelledSlate]]:
     """Follows a right candidate if there is one, and otherwise the reference."""
     goal, rng, slates = Goal(task), Random(task["id"]), []
-    tools = build_catalogue(list(applications.tools_of(goal.application()).values())).schemas
-    conversation = Conversation(tools, (), task.get("system"))
+    conversation = goal.opening()
     for number, turn in enumerate(goal.turns):
         conversation = conversation.extended(Message("user", turn["user"]))
         for _ in range(_MOST_TURNS):
             labeller = Labeller(goal, conversation)
-            # The answer after a change is seldom in doubt, so most such turns only teach the first look.
-            is_plain = bool(Situation(conversation, {}).changes) and not cues_of(turn["user"]).several
-            options = replace(_OPTIONS, candidates=1 if is_plain and rng.random() < _UNWEIGHED else None)
-            slates.append(slate := (yield from labelled_slate(conversation, labeller.is_right, options)))
+            slates.append(slate := (yield from _slate(conversation, labeller.is_right)))
             made = [call for _, call in executed_calls(conversation)]
             calling = [pair for pair in zip(slate.candidates, slate.right, strict=True) if pair[0].calls]
             right = [each.calls for each, is_right in calling if is_right]

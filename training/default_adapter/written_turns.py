@@ -10,7 +10,6 @@ from tqdm.auto import tqdm
 
 from needle.agent.chat.conversation import Conversation
 from needle.agent.choosing.evidence import Written
-from needle.agent.decoding.response import Response
 from needle.agent.local_backend import LocalBackend
 from needle.agent.retrieval import Selector
 from needle.model.folder import replace_file
@@ -24,26 +23,24 @@ _MAX_NEW_TOKENS = 256
 
 def stored_turns(
     backend: LocalBackend, conversations: Sequence[Conversation], layers: tuple[int, ...], folder: Path
-) -> Iterator[tuple[Response, Written]]:
-    folder.mkdir(parents=True, exist_ok=True)
+) -> Iterator[Written]:
     for start in tqdm(range(0, len(conversations), _CHUNK), unit=f"{_CHUNK} requests"):
         chunk = conversations[start : start + _CHUNK]
-        path = folder / digest([backend.identity["sha256"], layers, [each.to_row() for each in chunk]])
+        path = folder / digest([layers, [each.to_row() for each in chunk]])
         if not path.exists():
             replace_file(path, _decoded(backend, chunk, layers))
         arrays = load_file(path)
         for index, conversation in enumerate(chunk):
-            response, tokens = json.loads(arrays[f"{index}.turn"].tobytes())
+            calls, tokens = json.loads(arrays[f"{index}.turn"].tobytes())
             output = [Token(*token) for token in tokens]
-            yield (
-                response,
-                Written(conversation, response["function_calls"], output, arrays[f"{index}.states"]),
-            )
+            yield Written(conversation, calls, output, arrays[f"{index}.states"])
 
 
 def _decoded(backend: LocalBackend, chunk: Sequence[Conversation], layers: tuple[int, ...]) -> bytes:
     arrays = {}
-    for index, response, written in written_turns(backend, Selector(), chunk, layers, _MAX_NEW_TOKENS):
-        arrays[f"{index}.turn"] = np.frombuffer(json.dumps([response, written.output]).encode(), np.uint8)
+    for index, written in written_turns(backend, Selector(), chunk, layers, _MAX_NEW_TOKENS):
+        arrays[f"{index}.turn"] = np.frombuffer(
+            json.dumps([written.calls, written.output]).encode(), np.uint8
+        )
         arrays[f"{index}.states"] = written.states
     return save(arrays)

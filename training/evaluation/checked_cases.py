@@ -79,7 +79,8 @@ def _content(case: Case) -> dict[str, Any]:
 
 def _message_fields(message: Message) -> dict[str, Any]:
     """Stored runs identify their data by a hash of these fields, so a new field appears only when set."""
-    return {key: value for key, value in asdict(message).items() if key != "context_only" or value}
+    later_fields = "context_only", "decision_only"
+    return {key: value for key, value in asdict(message).items() if key not in later_fields or value}
 
 
 def _case(content: dict[str, Any], where: str, tools: tuple[dict[str, Any], ...]) -> Case:

@@ -13,7 +13,6 @@ from needle.agent.chat.conversation import Call, Conversation
 from needle.agent.choosing.declines import REASONS, Decline
 from needle.agent.choosing.evidence import MEASURES, Ground, Written, grounds
 from needle.agent.choosing.judge import Head, Judge
-from needle.agent.decoding.response import Response
 from needle.agent.local_backend import LocalBackend
 from needle.agent.retrieval import Selector
 from needle.training.data import Example, read_examples
@@ -55,21 +54,18 @@ def written_turns(
     conversations: Sequence[Conversation],
     layers: tuple[int, ...],
     max_new_tokens: int,
-) -> Iterator[tuple[int, Response, Written]]:
-    """What the model writes for each conversation, by its index, with its states. It must have no judge."""
+) -> Iterator[tuple[int, Written]]:
+    """The calls that the model writes for each conversation if it must call, by index, with their states."""
     options = TurnOptions(
         max_new_tokens,
+        tool_choice="required",
         return_generation=True,
         adapt_request=lambda request: replace(request, state_layers=layers, keep_masks=False),
     )
     for index, response in respond_all(backend, selector, conversations, options):
         generation = response.pop("generation", None)
         output, states = (generation.output, generation.states) if generation else ([], [])
-        yield (
-            index,
-            response,
-            Written(conversations[index], response["function_calls"], output, np.array(states)),
-        )
+        yield index, Written(conversations[index], response["function_calls"], output, np.array(states))
 
 
 def observe(request: LabelledRequest, written: Written, offered: Sequence[Ground]) -> Observation | None:
@@ -136,7 +132,7 @@ def _observations(
     turns = written_turns(backend, selector, [r.conversation for r in requests], layers, max_new_tokens)
     observations = (
         observe(requests[index], written, grounds(written, backend.model.format))
-        for index, _, written in sorted(turns, key=lambda turn: turn[0])
+        for index, written in sorted(turns, key=lambda turn: turn[0])
         if written.calls
     )
     return [each for each in observations if each]

@@ -18,7 +18,6 @@ from needle.training.tuning.batches import batches, catalogue_groups
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.rows import TokenizedTurn, TurnTokenizer, read_rows, usable_rows
 
-_REPLAY_EVERY = 2  # steps; a replayed catalogue costs as much as several rows, so not every step has one
 _MAX_REPLAYED_BATCHES = 64
 _CONTINUE_ONE_IN = 4  # of the rows that end at a call
 _MAX_CONTINUED_ROWS = 256
@@ -44,10 +43,10 @@ class PenaltySchedule:
         recipe: Recipe,
     ):
         self._rows, self._tokenizer, self._starting_states = rows, tokenizer, starting_states
-        self._seed = recipe.seed
+        self._seed, self._every = recipe.seed, recipe.replay_every
         replay = usable_rows(read_rows(recipe.replay), recipe.replay) if recipe.kl_weight else []
         self._replay = [row.conversation for row in replay]
-        size = max(1, recipe.batch_size // 2)
+        size = recipe.replay_rows or max(1, recipe.batch_size // 2)
         order = batches(catalogue_groups(self._replay), size, recipe.seed) if self._replay else ()
         self._batches = list(islice(order, _MAX_REPLAYED_BATCHES))
         self._replayed: dict[int, list[PenaltyTurn]] = {}
@@ -58,7 +57,7 @@ class PenaltySchedule:
         if not self._replay:
             return []
         turns = [turn for index in batch for turn in self._continued_row(index)]
-        cycle, rest = divmod(step, _REPLAY_EVERY)
+        cycle, rest = divmod(step, self._every)
         return turns if rest else turns + self._replayed_batch(cycle % _MAX_REPLAYED_BATCHES)
 
     def continued_turns(self) -> list[TokenizedTurn]:

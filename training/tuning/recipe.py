@@ -35,7 +35,8 @@ _OBJECTIVE_KEYS = {
     "dpo": (*EpisodeSettings._fields, "beta", "sft_weight"),
 }
 _OPTIONAL_KEYS = {key: None for keys in _OBJECTIVE_KEYS.values() for key in keys}
-UNSTORED = {"objective": "supervised", "rounds": 1}  # the values of the keys that a stored recipe lacks
+# The values of the keys that a stored recipe lacks.
+UNSTORED = {"objective": "supervised", "rounds": 1, "replay_every": 2, "replay_rows": None}
 
 
 class _Table(BaseModel):
@@ -80,6 +81,8 @@ class Recipe(_Table):
     variants: int = Field(ge=0, description="copies of each training row, with other values swapped in")
     kl_weight: float = Field(ge=0, description="the weight of the KL penalty; 0 turns it off")
     replay: str = Field(description="the rows on which the KL penalty is computed")
+    replay_every: Count = Field(description="steps between batches of those rows")
+    replay_rows: Count | None = Field(None, description="the most in such a batch; half of batch_size")
     held_out: float = Field(ge=0, lt=1, description="the share of rows kept for scoring, 200 at most")
     evaluations: Count = Field(description="how often the held-out rows are scored; the best is kept")
     checkpoint_every: Count = Field(description="steps between checkpoints")

@@ -114,6 +114,10 @@ class TokenizedTurn:
         return len(self.reply_positions)
 
 
+class DecisionTurn(TokenizedTurn):
+    """The first token of a reply in words. Any token that does not open a call is as good as this one."""
+
+
 @dataclass(frozen=True)
 class TurnTokenizer:
     format: ChatFormat
@@ -129,7 +133,10 @@ class TurnTokenizer:
                 shown = self.selector.narrow(
                     conversation.before(index), [call.name for call in message.calls]
                 )
-                turns.append(_turn(*self.format.turn(shown.extended(message), index)))
+                prompt, reply = self.format.turn(shown.extended(message), index)
+                turns.append(
+                    _turn(prompt, reply[:1], DecisionTurn) if message.decision_only else _turn(prompt, reply)
+                )
         return turns if all(len(turn.ids) <= self.max_length for turn in turns) else []
 
     def next_token(self, conversation: Conversation) -> list[TokenizedTurn]:
@@ -138,5 +145,7 @@ class TurnTokenizer:
         return [_turn(prompt, [0])] if len(prompt) < self.max_length else []
 
 
-def _turn(prompt: Sequence[int], reply: Sequence[int]) -> TokenizedTurn:
-    return TokenizedTurn(np.array([*prompt, *reply], np.int32), len(prompt))
+def _turn(
+    prompt: Sequence[int], reply: Sequence[int], kind: type[TokenizedTurn] = TokenizedTurn
+) -> TokenizedTurn:
+    return kind(np.array([*prompt, *reply], np.int32), len(prompt))

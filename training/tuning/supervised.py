@@ -14,7 +14,7 @@ from needle.training.tuning.backpropagation import PackedBatch, TokenTerm
 from needle.training.tuning.kl_penalty import PenaltyTurn
 from needle.training.tuning.packed_model import OutputHead
 from needle.training.tuning.recipe import Recipe
-from needle.training.tuning.rows import TokenizedTurn
+from needle.training.tuning.rows import DecisionTurn, TokenizedTurn
 
 # The penalty is averaged over at least this many tokens. Otherwise a few tokens could dominate the gradient.
 _MIN_PENALTY_TOKENS = 64
@@ -35,6 +35,8 @@ class SupervisedObjective:
 
     def _reply_term(self, turns: Sequence[TokenizedTurn]) -> TokenTerm:
         weights = {turn: self._reply_weights(turn) for turn in turns}
+        if not any(each[0, 1] for each in weights.values()):  # spares a second pass over the logits
+            weights = {turn: each[:, :1] for turn, each in weights.items()}
         total = sum(each.sum() for each in weights.values())
         inputs = {
             turn: (turn.reply, np.full_like(turn.reply, self._call_token), weights[turn] / total)
@@ -43,13 +45,14 @@ class SupervisedObjective:
         return TokenTerm(_reply_loss, inputs)
 
     def _reply_weights(self, turn: TokenizedTurn) -> np.ndarray:
-        """[reply, 1] for the tokens, with a second column if the decision to call has a loss of its own."""
-        recipe, tokens = self._recipe, np.ones((turn.reply_length, 1), np.float32)
-        if not (recipe.call_weight or recipe.no_call_weight):
-            return tokens
-        decision = np.zeros_like(tokens)
-        decision[0] = recipe.call_weight if turn.reply[0] == self._call_token else recipe.no_call_weight
-        return np.hstack([tokens, decision])
+        """[reply, 2]: the weight of each token, and that of the decision whether to call."""
+        recipe, weights = self._recipe, np.zeros((turn.reply_length, 2), np.float32)
+        if isinstance(turn, DecisionTurn):
+            weights[0, 1] = 1 + recipe.no_call_weight
+            return weights
+        weights[:, 0] = 1
+        weights[0, 1] = recipe.call_weight if turn.reply[0] == self._call_token else recipe.no_call_weight
+        return weights
 
 
 def backward_with_penalty(

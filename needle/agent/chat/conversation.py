@@ -26,6 +26,7 @@ class Message:
     calls: tuple[Call, ...] = ()
     reasoning: str = ""
     context_only: bool = False  # true for an assistant turn that is neither trained on nor scored
+    decision_only: bool = False  # true for words of which training learns only that they are not a call
 
     @property
     def is_target(self) -> bool:
@@ -60,6 +61,8 @@ class Conversation:
                 entry["reasoning"] = message.reasoning
             if message.context_only:
                 entry["weight"] = 0
+            if message.decision_only:
+                entry["decision_only"] = True
             # In a row that has "tool_calls", the reader looks at the text only for tags.
             if message.role == "assistant" and (
                 has_tagged_call(message.content) if has_calls else could_be_misread(message.content, names)

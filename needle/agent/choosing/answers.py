@@ -195,10 +195,10 @@ def _is_requested_id(code: str, situation: Situation) -> bool:
 
 def _gives_value(answer: str, situation: Situation) -> bool:
     cues = cues_of(situation.request)
-    results = [step.result for step in situation.steps if not (step.result.failed or step.result.is_empty)]
+    results = [step.result for step in situation.steps if not step.result.is_miss]
     if not (answer.strip() and cues.asks and results) or cues.yes_no or _DENIAL.search(answer):
         return bool(answer.strip())
-    values = " ".join(record_text({"": result.value}) if result.value != 0 else "0" for result in results)
+    values = " ".join(record_text({"": result.value}) for result in results)
     news = terms(values) - terms(situation.request) - terms(situation.steps[-1].call.name)
     counts = {int(count) for count in record_counts(situation)} if cues.counting else set()
     counted = {*map(str, counts), *(_NUMBER_WORDS[count] for count in counts if count < len(_NUMBER_WORDS))}

@@ -1,6 +1,5 @@
 """From what the model wrote to the turn's response: a first look, other candidates if need be, a choice."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING
 from needle.agent.backend import TurnRequest
 from needle.agent.chat.conversation import Call
 from needle.agent.choosing.answers import sentences, sound_part
+from needle.agent.choosing.brevity import briefly, has_said_enough
 from needle.agent.choosing.candidates import FIRST, Candidate, Likelihood, identity, is_rash
 from needle.agent.choosing.features import features
 from needle.agent.choosing.gathering import Decoding, Slate, Writer
@@ -22,12 +22,6 @@ from needle.agent.decoding.response import Response
 
 if TYPE_CHECKING:
     from needle.model.generation import Generation
-
-_MOST_BASE_SENTENCES = 2  # the base answers well at first, and then rambles
-_MOST_BASE_LINES = 12  # of a list
-_OFFER = re.compile(
-    r"\b(?:let me know|feel free|if you (?:need|have|would)|anything else|would you like)\b", re.I
-)
 
 
 class Choice:
@@ -136,26 +130,16 @@ class Choice:
         text = self._sound(response["text"]) if response["success"] else ""
         if not text and writer.model.adapter:
             [generation] = yield [replace(slate.answering(by_base=True), should_stop=self._has_said_enough)]
-            text = sound_part(self._briefly(generation), self._situation)
+            said = writer.model.format.read(generation.ids).leading_words
+            text = sound_part(briefly(said, is_whole=generation.stopped), self._situation)
             text = "" if text.rstrip().endswith(":") else text  # the list that it announces was unsound
         text = text or report(self._situation)
         if text != response["text"] and not calls:
             response = response | {"withdrawn_text": response["text"]}
         return response | {"text": text, "success": True, "error": None, "error_code": None}, generation
 
-    def _briefly(self, generation: "Generation") -> str:
-        """The base's first whole sentences, or its whole list, without an offer of further help."""
-        said = self._writer.model.format.read(generation.ids).leading_words
-        prefixes = [
-            each for each in (*sentences(said), *[said] * generation.stopped) if not _OFFER.search(each)
-        ]
-        kept = prefixes if "\n" in said.strip() else prefixes[:_MOST_BASE_SENTENCES]
-        return kept[-1] if kept else ""
-
     def _sound(self, words: str) -> str:
         return sound_part(words, self._situation) if self._scorer.checks_answers else words
 
     def _has_said_enough(self, output: Sequence[int]) -> bool:
-        said = self._writer.model.format.tokenizer.continuation_text(output)
-        most = _MOST_BASE_LINES if ":\n" in said else _MOST_BASE_SENTENCES
-        return bool(_OFFER.search(said)) or len(sentences(said)) >= most
+        return has_said_enough(self._writer.model.format.tokenizer.continuation_text(output))

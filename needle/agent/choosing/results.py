@@ -97,9 +97,8 @@ def read_result(text: str) -> Shown:
 
 def record_text(record: dict[str, Any]) -> str:
     """A record's values. A flag that is set stands for itself, as in "unread"."""
-    cells = (
-        key if value is True else value for key, value in record.items() if value not in (None, False, "")
-    )
+    shown = ((key, value) for key, value in record.items() if value is not False and value not in (None, ""))
+    cells = (key if value is True else value for key, value in shown)
     return ", ".join(cell if isinstance(cell, str) else _flat(cell) for cell in cells)
 
 

@@ -27,7 +27,10 @@ LOOK = call("get_appointment", appointment_id="A-311")
 
 
 def reference_turns(row):
-    return [each for turn in row["turns"] for each in (*turn["calls"], turn["reply"])]
+    def calls(turn):
+        return ({key: entry[key] for key in ("name", "arguments")} for entry in turn["calls"])
+
+    return [each for turn in row["turns"] for each in (*calls(turn), turn["reply"])]
 
 
 def play(row, turns):

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, pairwise, permutations
 from typing import Any, NamedTuple
 
-from needle.agent.chat.conversation import Call, Conversation
+from needle.agent.catalogue import build_catalogue
+from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.choosing.answers import falsehood
 from needle.agent.choosing.situation import Situation
-from needle.training.environments.applications import application_class
+from needle.training.environments.applications import application_class, tools_of
 from needle.training.environments.applications.state import Replay, State, changes, is_same
 
 _MOST_ORDERS = 6  # of a turn's writes, which may leave a list or a counter in different states
@@ -19,11 +20,14 @@ class ReferenceStep(NamedTuple):
     call: Call
     result: str
     writes: bool
+    finding: str  # the words before the call, on what the last result shows
+    together: bool  # whether it is in the same turn as the call before it
+    fails: bool
 
 
 class Goal:
     def __init__(self, task: Mapping[str, Any]):
-        self.category, self.turns = task["category"], task["turns"]
+        self.category, self.turns, self._system = task["category"], task["turns"], task.get("system")
         self.application = application_class(task["application"])
         replay = Replay(self.application)
         self._start = replay.state()
@@ -31,9 +35,33 @@ class Goal:
         self.steps: list[list[ReferenceStep]] = []  # for each of the user's turns
         for turn in self.turns:
             self.steps.append([])
-            for call in (Call(**call) for call in turn["calls"]):
+            for entry in turn["calls"]:
+                call = Call(entry["name"], entry["arguments"])
+                marks = entry.get("finding", ""), entry.get("together", False), entry.get("fails", False)
                 before, result = replay.state(), replay.execute(call)
-                self.steps[-1].append(ReferenceStep(call, result, replay.state() != before))
+                self.steps[-1].append(ReferenceStep(call, result, replay.state() != before, *marks))
+
+    def opening(self) -> Conversation:
+        """The tools and the system prompt."""
+        tools = build_catalogue(list(tools_of(self.application()).values())).schemas
+        return Conversation(tools, (), self._system)
+
+    def reference_messages(self, turn: int) -> list[Message]:
+        """One of the user's turns as the reference serves it, up to its answer."""
+        rounds: list[list[ReferenceStep]] = []
+        for step in self.steps[turn]:
+            if not (step.together and rounds):
+                rounds.append([])
+            rounds[-1].append(step)
+        messages = [Message("user", self.turns[turn]["user"])]
+        for steps in rounds:
+            calls = tuple(step.call for step in steps)
+            # A failing call that is then given up for another was a mistake, and is not to be learned.
+            later = [step.call for step in self.steps[turn][self.steps[turn].index(steps[-1]) + 1 :]]
+            is_mistake = bool(later) and any(step.fails and step.call not in later for step in steps)
+            messages.append(Message("assistant", steps[0].finding, calls, context_only=is_mistake))
+            messages += [Message("tool", step.result) for step in steps]
+        return messages
 
     def is_reached(self, calls: Sequence[Call], turn: int) -> bool:
         """Whether `calls` leave the state as the user's turns up to this one ask."""
