@@ -24,7 +24,8 @@ def is_worth_asking(goal: Goal, row: Conversation, rng: Random) -> bool:
     if row.system or not row.messages[-1].decision_only:
         return False
     only_reports_a_change = goal.steps[-1][-1].writes and not goal.turns[-1].get("says")
-    return not only_reports_a_change or rng.random() < _REPORTED_CHANGES
+    is_checkable = goal.category not in ("condition", "follow_up")  # a true report of those needs reasoning
+    return not only_reports_a_change or (is_checkable and rng.random() < _REPORTED_CHANGES)
 
 
 def with_base_answers(
