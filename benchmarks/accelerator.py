@@ -15,14 +15,14 @@ import numpy as np
 from flax import nnx
 from lora_step import needle_step
 
-from needle.model.adapter import Factors, merged
-from needle.model.config import AttentionKind, ModelConfig
 from needle.model.decoder import Decoder
-from needle.model.engine import Engine
-from needle.model.names import modules
+from needle.model.engine.batching import Engine
+from needle.model.engine.request import Request
+from needle.model.engine.unmerged import UnmergedAdapter
+from needle.model.files.adapter import Factors, merged
+from needle.model.files.config import AttentionKind, ModelConfig
+from needle.model.files.names import modules
 from needle.model.params import bind
-from needle.model.request import Request
-from needle.model.unmerged import UnmergedAdapter
 from needle.training.tuning.rows import TokenizedTurn
 
 GRANITE = ModelConfig(

@@ -12,7 +12,7 @@ import sys
 
 from speed.workloads import KNOWN_TOOLS, many_queries
 
-from needle.model.hub import GRANITE
+from needle.model.files.hub import GRANITE
 
 WARM_UP, BATCH = 48, 100
 # It uses only the public interface, so that it runs against any release.

@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from importlib import import_module
 from unittest.mock import patch
 
-from needle.agent.backend import TurnOptions
+from needle.agent.backends.protocol import TurnOptions
 from needle.agent.decoding.response import empty_response
 from needle.training.environments.environment import load_environment
 from needle.training.environments.episode import Episode, _Unlimited

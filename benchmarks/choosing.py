@@ -11,12 +11,12 @@ import statistics
 import time
 from pathlib import Path
 
-from needle.agent.backend import TurnOptions, respond_all
+from needle.agent.backends.local import LocalBackend
+from needle.agent.backends.protocol import TurnOptions, respond_all
 from needle.agent.chat.conversation import Call
 from needle.agent.choosing.candidates import Candidate
-from needle.agent.local_backend import LocalBackend
 from needle.agent.retrieval import Selector
-from needle.model.hub import GRANITE, SECOND_TUNED, TUNED
+from needle.model.files.hub import GRANITE, SECOND_TUNED, TUNED
 from needle.training.data import read_examples
 from needle.training.default_adapter.development_sample import development_sample
 from needle.training.default_adapter.public.sets import public_sets

@@ -14,12 +14,12 @@ from pathlib import Path
 from random import Random
 
 import needle
+from needle.agent.backends.local import LocalBackend
 from needle.agent.chat.conversation import Call, Message
 from needle.agent.choosing.declines import Decline, decline_text
 from needle.agent.choosing.evidence import grounds
-from needle.agent.local_backend import LocalBackend
-from needle.model.folder import JUDGE
-from needle.model.hub import locate
+from needle.model.files.folder import JUDGE
+from needle.model.files.hub import locate
 from needle.training.default_adapter.build import RECORDED_LAYERS, read_data
 from needle.training.default_adapter.written_turns import stored_turns
 from needle.training.evaluation.tables import text_table

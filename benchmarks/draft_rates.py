@@ -11,7 +11,7 @@ from statistics import fmean
 
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.decoding.drafts import CallDrafter
-from needle.model.hub import GRANITE
+from needle.model.files.hub import GRANITE
 from needle.training.data import read_examples
 
 

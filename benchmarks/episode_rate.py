@@ -9,10 +9,10 @@ training tasks, so that little compiling is timed.
 import argparse
 import time
 
-from needle.agent.backend import TurnOptions, run_tasks
-from needle.agent.local_backend import LocalBackend
+from needle.agent.backends.local import LocalBackend
+from needle.agent.backends.protocol import TurnOptions, run_tasks
 from needle.agent.retrieval import Selector
-from needle.model.request import Sampling
+from needle.model.engine.request import Sampling
 from needle.training.environments.environment import load_environment
 from needle.training.environments.episode import Episode
 from needle.training.environments.tasks import read_tasks

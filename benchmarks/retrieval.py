@@ -24,7 +24,7 @@ from needle.agent.catalogue import build_catalogue
 from needle.agent.chat.conversation import Conversation, Message
 from needle.agent.retrieval import Selector, embeddings
 from needle.agent.retrieval.index import ToolIndex, best, shared_index
-from needle.model.disk_cache import cache_folder
+from needle.model.files.disk_cache import cache_folder
 from needle.training.data import read_examples
 from needle.training.evaluation.tables import text_table
 

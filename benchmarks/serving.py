@@ -18,7 +18,7 @@ import urllib3
 from speed.engines import THREADS, gguf_path, in_new_process, prepare
 from speed.workloads import KNOWN_TOOLS, many_queries
 
-from needle.model.hub import GRANITE
+from needle.model.files.hub import GRANITE
 
 CLIENTS = 16
 _http = urllib3.PoolManager(maxsize=CLIENTS, retries=False, timeout=600)

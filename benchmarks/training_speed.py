@@ -17,8 +17,8 @@ import transformers
 from lora_step import RECIPE, needle_step
 
 from needle.agent.fetch import load_model
-from needle.model.allocator import keeping_freed_memory
-from needle.model.hub import GRANITE, locate
+from needle.model.engine.allocator import keeping_freed_memory
+from needle.model.files.hub import GRANITE, locate
 from needle.training.data import read_examples
 from needle.training.tuning.rows import TurnTokenizer
 

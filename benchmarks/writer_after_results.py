@@ -11,8 +11,8 @@ from itertools import takewhile
 from pathlib import Path
 
 import needle
-from needle.agent.local_backend import LocalBackend
-from needle.model.hub import GRANITE, TUNED
+from needle.agent.backends.local import LocalBackend
+from needle.model.files.hub import GRANITE, TUNED
 from needle.training.default_adapter.worlds import World
 from needle.training.default_adapter.worlds.tasks import generate
 

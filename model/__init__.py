@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from needle.model import run
-    from needle.model.loading import load
+    from needle.model.files.loading import load
 
 __all__ = ["load", "run"]
 
@@ -13,7 +13,7 @@ __all__ = ["load", "run"]
 def __getattr__(name: str) -> Any:
     # These are imported on first use, so that tokenizers and file names do not need JAX.
     if name == "load":
-        return import_module("needle.model.loading").load
+        return import_module("needle.model.files.loading").load
     if name == "run":
         return import_module("needle.model.run")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,10 +15,10 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.ad_checkpoint import checkpoint_name
 
-from needle.model import processor
-from needle.model.config import ModelConfig
+from needle.model.engine import processor
+from needle.model.engine.products import float_product, is_fused
+from needle.model.files.config import ModelConfig
 from needle.model.linear import Linear
-from needle.model.products import float_product, is_fused
 from needle.model.rope import rope_rotation, rotate
 
 KEPT = (

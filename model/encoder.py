@@ -18,11 +18,11 @@ from flax import nnx
 from tokenizers import Tokenizer
 
 from needle.errors import WeightsError
-from needle.model.disk_cache import keep_compilations
-from needle.model.folder import read_settings
+from needle.model.files.disk_cache import keep_compilations
+from needle.model.files.folder import read_settings
+from needle.model.files.settings import POSITIVE_NUMBER, SIZE, check_types
+from needle.model.files.tensor_files import TensorFiles
 from needle.model.linear import Linear
-from needle.model.settings import POSITIVE_NUMBER, SIZE, check_types
-from needle.model.tensor_files import TensorFiles
 
 MAX_TOKENS = 256  # a longer text is cut to this length
 _ROW_SIZES = (32, 64, 128, 192, MAX_TOKENS)

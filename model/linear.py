@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from needle.model.products import float_product, integer_product
+from needle.model.engine.products import float_product, integer_product
 
 _ROTATION_BLOCK = 64
 

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 from flax import nnx
 
-from needle.model.config import ModelConfig
 from needle.model.decoder import Block, Decoder, Vocabulary
+from needle.model.files.config import ModelConfig
 
 Params = dict[Any, Any]  # {"vocabulary": {...}, "blocks": {0: {...}, ...}}, nested like the modules
 ModuleT = TypeVar("ModuleT", Block, Decoder, Vocabulary)

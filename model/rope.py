@@ -6,7 +6,7 @@ Shapes: T tokens, N heads, H the head size.
 import jax
 import jax.numpy as jnp
 
-from needle.model.rope_config import RopeConfig
+from needle.model.files.rope_config import RopeConfig
 
 
 def rope_frequencies(rope: RopeConfig, head_size: int) -> jax.Array:

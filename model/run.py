@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from needle.model.decoder import Decoder
-from needle.model.draft import LookupDrafter
-from needle.model.engine import BATCH_SIZE, Engine
-from needle.model.generation import Generation
+from needle.model.engine.batching import BATCH_SIZE, Engine
+from needle.model.engine.draft import LookupDrafter
+from needle.model.engine.generation import Generation
+from needle.model.engine.request import LogitsProcessor, Request, Sampling
 from needle.model.params import Params
-from needle.model.request import LogitsProcessor, Request, Sampling
 from needle.model.tokenizer import Tokenizer, utf8_decoder
 
 __all__ = ["batch_generate", "generate", "stream_generate"]

@@ -10,7 +10,7 @@ from itertools import product
 from pathlib import Path
 
 from needle.errors import WeightsError
-from needle.model.folder import read_settings
+from needle.model.files.folder import read_settings
 
 # Some vocabularies, such as Gemma's, add runs of white space and HTML tags as tokens. Unless they are marked
 # as special, those are ordinary text, which a user may write and a call's arguments may hold.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tiny_models import write_model
 
-from needle.agent.local_backend import LocalBackend
+from needle.agent.backends.local import LocalBackend
 
 # Tests never touch the user's own cache of compiled programs and converted weights.
 _cache = tempfile.TemporaryDirectory(prefix="needle-tests-")

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 LINKS = ("configs", "model", "training")
 PROGRAM = """
 from importlib.resources import files
-import needle.model.hub, needle.training.tuning.recipe
+import needle.model.files.hub, needle.training.tuning.recipe
 print(needle.model.__file__, needle.training.__file__, files("needle.configs") / "lora.toml", sep="\\n")
 """
 

@@ -13,7 +13,7 @@ from nbclient import NotebookClient
 from tuning_support import lamp_rows, write_rows
 
 from needle.cli import main
-from needle.model import hub
+from needle.model.files import hub
 from needle.training import evaluation
 from needle.training.environments.examples import tasks
 from needle.training.tuning.recipe import load_recipe

@@ -18,7 +18,7 @@ from machine import limits
 
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.chat.conversation import Conversation, Message
-from needle.model.hub import GRANITE
+from needle.model.files.hub import GRANITE
 
 # name: (title, the requests that warm each engine, the timed requests, the token limit)
 TURNS = {

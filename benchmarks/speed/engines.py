@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from statistics import median
 
 from needle.agent.chat.chat_format import load_chat_format
-from needle.model.disk_cache import cache_folder
-from needle.model.hub import GRANITE, TUNED, locate
+from needle.model.files.disk_cache import cache_folder
+from needle.model.files.hub import GRANITE, TUNED, locate
 
 THREADS = 2
 
@@ -29,14 +29,14 @@ class NeedleEngine:
     """Timed from the conversation to the response: template, tokenizer, grammar and parsing included."""
 
     def __init__(self, precision):
-        from needle.agent.local_backend import LocalBackend
+        from needle.agent.backends.local import LocalBackend
 
         self._quantize = "int8" if precision == "int8" else None
         self._weights = weights_of(precision)
         self._backend = LocalBackend(self._weights, quantize=self._quantize)
 
     def turn(self, conversation, _prompt, limit):
-        from needle.agent.backend import TurnOptions, TurnRequest
+        from needle.agent.backends.protocol import TurnOptions, TurnRequest
         from needle.agent.chat.call_syntax import TOOL_CALL_JSON
         from needle.agent.chat.conversation import Call
 
@@ -48,10 +48,10 @@ class NeedleEngine:
 
     def step_seconds(self, rows):
         """The median time of a step of `rows` tokens that continue a prompt of 600."""
-        from needle.model.buckets import padded
-        from needle.model.cache import KVCache
-        from needle.model.cached_attention import Span
-        from needle.model.forward import hidden_states, logits_at
+        from needle.model.engine.buckets import padded
+        from needle.model.engine.cache import KVCache
+        from needle.model.engine.cached_attention import Span
+        from needle.model.engine.forward import hidden_states, logits_at
 
         model = self._backend.model
         config, params = model.engine.config, model.engine.params
@@ -169,7 +169,7 @@ def gguf_path(precision):
 
 def prepare(name):
     """Convert the weights ahead, so that conversion counts towards no engine's memory."""
-    from needle.model.loading import load_params
+    from needle.model.files.loading import load_params
     from needle.training.export.gguf_file import write_gguf
 
     precision = name.rpartition("-")[2]

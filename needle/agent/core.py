@@ -10,7 +10,8 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
-from needle.agent.backend import Backend, TextPiece, TurnOptions, respond_all
+from needle.agent.backends.local import MAX_CONTEXT, LocalBackend
+from needle.agent.backends.protocol import Backend, TextPiece, TurnOptions, respond_all
 from needle.agent.catalogue import build_catalogue, catalogue_from
 from needle.agent.chat.conversation import Conversation, Message
 from needle.agent.choosing.confirmation import check_choice_settings
@@ -22,13 +23,12 @@ from needle.agent.display import display_in_notebooks
 from needle.agent.execution import Approver, Executor, Outcome, Waiter, wait_for
 from needle.agent.extraction import extraction_target
 from needle.agent.history import History
-from needle.agent.local_backend import MAX_CONTEXT, LocalBackend
 from needle.agent.results import MAX_RESULT_CHARS, jsonable
 from needle.agent.retrieval import Selector
 from needle.agent.run import Run, TurnNeeded
 from needle.errors import ContextError, NeedleError, ToolError
-from needle.model.hub import Weights
-from needle.model.request import Sampling
+from needle.model.engine.request import Sampling
+from needle.model.files.hub import Weights
 
 Event = dict[str, Any]
 

@@ -15,12 +15,12 @@ from needle.agent.choosing.scorer import Scorer, read_scorer
 from needle.agent.choosing.support import Support
 from needle.agent.decoding.confidence import Calibration
 from needle.agent.decoding.grammar import Grammars
-from needle.model.folder import ModelFiles
-from needle.model.hub import Weights, locate, weights_name
+from needle.model.files.folder import ModelFiles
+from needle.model.files.hub import Weights, locate, weights_name
 
 if TYPE_CHECKING:
-    from needle.model.engine import Engine
-    from needle.model.unmerged import UnmergedAdapter
+    from needle.model.engine.batching import Engine
+    from needle.model.engine.unmerged import UnmergedAdapter
 
 
 def fetch_weights(weights: Weights = None) -> Path:
@@ -65,8 +65,8 @@ def _without_garbage_collection() -> Iterator[None]:
 @_without_garbage_collection()
 def load_model(files: ModelFiles, quantize: str | None = None, dtype: str = "bfloat16") -> LoadedModel:
     """An adapter is not merged, so it shares its base's weights with every other model on that base."""
-    from needle.model.loading import load_adapter
-    from needle.model.unmerged import UnmergedAdapter
+    from needle.model.engine.unmerged import UnmergedAdapter
+    from needle.model.files.loading import load_adapter
 
     record = files.record()  # a damaged needle.json is reported before the slow work begins
     base = _shared_base(files.without_adapter(), quantize, dtype)
@@ -95,8 +95,8 @@ _latest: LoadedModel | None = None  # kept alive, so that making an agent for ea
 
 
 def _shared_base(files: ModelFiles, quantize: str | None, dtype: str) -> LoadedModel:
-    from needle.model.engine import Engine
-    from needle.model.loading import load_params
+    from needle.model.engine.batching import Engine
+    from needle.model.files.loading import load_params
 
     key = (files.stamp(), quantize, dtype)
     with _lock:

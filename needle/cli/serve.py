@@ -7,12 +7,12 @@ import signal
 import warnings
 from contextlib import ExitStack, suppress
 
+from needle.agent.backends.local import MAX_CONTEXT
 from needle.agent.catalogue import load_catalogue
-from needle.agent.local_backend import MAX_CONTEXT
 from needle.agent.retrieval import Selector
 from needle.cli.options import add_selection_options, number_in, positive_int, selection_options
 from needle.errors import NeedleError
-from needle.model.hub import weights_name
+from needle.model.files.hub import weights_name
 from needle.serve import MAX_NEW_TOKENS, MAX_REQUESTS
 
 _KEY_VARIABLE = "NEEDLE_SERVER_KEY"

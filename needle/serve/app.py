@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from needle.agent.backend import Backend
+from needle.agent.backends.protocol import Backend
 from needle.agent.catalogue import Catalogue
 from needle.agent.retrieval import Selector
 from needle.serve import MAX_NEW_TOKENS, MAX_REQUESTS, playground_api

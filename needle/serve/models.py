@@ -3,11 +3,11 @@
 import warnings
 from collections.abc import Mapping
 
+from needle.agent.backends.local import MAX_CONTEXT, LocalBackend
 from needle.agent.fetch import shared_model
-from needle.agent.local_backend import MAX_CONTEXT, LocalBackend
 from needle.agent.retrieval.embeddings import embed
 from needle.errors import WeightsError
-from needle.model.hub import Weights, locate
+from needle.model.files.hub import Weights, locate
 
 
 def load_backends(

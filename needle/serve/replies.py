@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from needle.agent.backend import FinishedTurn, TextPiece
+from needle.agent.backends.protocol import FinishedTurn, TextPiece
 from needle.agent.choosing.confirmation import WrittenTurn
 from needle.agent.choosing.situation import Situation
 from needle.agent.decoding.response import Response

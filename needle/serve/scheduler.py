@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from needle.agent.backend import Backend, FinishedTurn, TextPiece, TurnRequest
+from needle.agent.backends.protocol import Backend, FinishedTurn, TextPiece, TurnRequest
 from needle.serve.errors import ApiError, shutting_down
 
 _log = logging.getLogger(__name__)

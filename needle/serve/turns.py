@@ -5,13 +5,13 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 
-from needle.agent.backend import TurnOptions, TurnRequest
+from needle.agent.backends.protocol import TurnOptions, TurnRequest
 from needle.agent.chat.conversation import Conversation
 from needle.agent.decoding.answer_format import ANY_OBJECT, normalised_answer_schema
 from needle.agent.decoding.thinking import DEFAULT_BUDGET
 from needle.agent.retrieval import Selector
 from needle.agent.schema.json_schema import Schema
-from needle.model.request import Penalties, Sampling
+from needle.model.engine.request import Penalties, Sampling
 from needle.serve.errors import ApiError, blaming
 from needle.serve.fields import ChatFields, ResponseFormat
 from needle.serve.messages import read_messages

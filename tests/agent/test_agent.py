@@ -12,9 +12,9 @@ from scripted_backend import ScriptedBackend, response
 from tiny_models import write_model, write_sentencepiece
 
 from needle import Needle, load_evaluation
+from needle.agent.backends.local import LocalBackend
 from needle.agent.chat.conversation import Call
 from needle.agent.decoding.response import empty_response
-from needle.agent.local_backend import LocalBackend
 from needle.cli import main
 from needle.errors import ToolError, WeightsError
 from needle.training.data import read_examples

@@ -8,7 +8,7 @@ import pytest
 
 import needle
 from needle import Field, Needle
-from needle.model.hub import FIRST_TUNED, GRANITE
+from needle.model.files.hub import FIRST_TUNED, GRANITE
 
 pytestmark = pytest.mark.weights
 

@@ -10,10 +10,10 @@ from chat_families import FAMILIES, write_chat_model
 from live_server import live_server
 
 import needle
+from needle.agent.backends.local import LocalBackend
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.chat.conversation import Call
 from needle.agent.choosing.support import Support
-from needle.agent.local_backend import LocalBackend
 from needle.cli import main
 from needle.errors import DataError, WeightsError
 from needle.training.data import read_examples

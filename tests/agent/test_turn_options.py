@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from tiny_models import TOOL_TEMPLATE, write_model
 
 from needle import Needle
-from needle.agent.backend import FinishedTurn, TurnOptions, TurnRequest
+from needle.agent.backends.local import LocalBackend
+from needle.agent.backends.protocol import FinishedTurn, TurnOptions, TurnRequest
 from needle.agent.catalogue import build_catalogue
 from needle.agent.chat.call_syntax import TOOL_CALL_JSON
 from needle.agent.chat.chat_format import ChatFormat
@@ -22,8 +23,7 @@ from needle.agent.choosing.support import Support
 from needle.agent.decoding import response as reading
 from needle.agent.decoding.answer_format import ANY_OBJECT, normalised_answer_schema
 from needle.agent.decoding.stop_strings import before_stop, safe_to_stream
-from needle.agent.local_backend import LocalBackend
-from needle.model.request import Penalties, Sampling
+from needle.model.engine.request import Penalties, Sampling
 
 
 def ping():

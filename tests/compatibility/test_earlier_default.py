@@ -5,7 +5,7 @@ from tuning_support import QUICK, lamp_rows
 
 import needle
 from needle.agent.choosing.scorer import Scorer
-from needle.model import hub
+from needle.model.files import hub
 
 
 @pytest.fixture(params=["another adapter", "a scorer"])

@@ -16,7 +16,7 @@ import needle
 import needle.model
 from needle.cli import main
 from needle.errors import WeightsError
-from needle.model.adapter import Factors, read_adapter, stacked, write_adapter
+from needle.model.files.adapter import Factors, read_adapter, stacked, write_adapter
 
 IDS = np.random.default_rng(0).integers(0, 400, (2, 11))
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from needle.model.allocator import MemoryTrimmer, keeping_freed_memory
+from needle.model.engine.allocator import MemoryTrimmer, keeping_freed_memory
 
 
 def resident_pages():

@@ -9,7 +9,7 @@ from reference_models import FAMILIES, reference_settings
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from needle.errors import WeightsError
-from needle.model.config import ModelConfig
+from needle.model.files.config import ModelConfig
 from needle.model.rope import rope_frequencies
 
 LLAMA3 = FAMILIES["llama3"]["rope_scaling"]

@@ -14,11 +14,11 @@ import needle
 import needle.model
 from needle.cli import main
 from needle.errors import WeightsError
-from needle.model import hub
-from needle.model.adapter import Factors, write_adapter
 from needle.model.encoder import Encoder
-from needle.model.folder import read_settings
-from needle.model.tensor_files import TensorFiles
+from needle.model.files import hub
+from needle.model.files.adapter import Factors, write_adapter
+from needle.model.files.folder import read_settings
+from needle.model.files.tensor_files import TensorFiles
 
 RATE = {"value": 0.5, "low": 0.4, "high": 0.6, "n": 9}
 LEAST = {"opening": 0.5, "allowed": 0.2, "required": 0.1}

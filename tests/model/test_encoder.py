@@ -11,7 +11,7 @@ from needle.agent.chat.conversation import Conversation, Message
 from needle.agent.retrieval import Selector, embeddings
 from needle.errors import WeightsError
 from needle.model.encoder import MAX_TOKENS, Encoder
-from needle.model.hub import locate
+from needle.model.files.hub import locate
 from needle.training.data.example_tools import TOOLS
 
 TEXTS = ["Will it rain?", "", "Zürich 天気 🙂", "a long text, cut short. " * 80, "book a taxi " * 20, "x"]

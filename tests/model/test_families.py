@@ -12,10 +12,10 @@ from reference_models import reference_logits, write_reference
 from safetensors.numpy import load_file
 
 import needle.model
-from needle.model.engine import Engine
-from needle.model.hub import locate
-from needle.model.loading import load_params
-from needle.model.request import Guess, Request
+from needle.model.engine.batching import Engine
+from needle.model.engine.request import Guess, Request
+from needle.model.files.hub import locate
+from needle.model.files.loading import load_params
 from needle.training.tuning.backpropagation import PackedBatch, TrainableModel
 from needle.training.tuning.devices import DeviceMesh
 from needle.training.tuning.methods import method_for

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 import needle.model
 from needle.errors import ContextError
-from needle.model import engine as engine_module
-from needle.model.cache import PrefixStore
-from needle.model.draft_length import DraftPolicy
-from needle.model.engine import Engine
-from needle.model.request import GREEDY, Guess, Request, Sampling
+from needle.model.engine import batching as engine_module
+from needle.model.engine.batching import Engine
+from needle.model.engine.cache import PrefixStore
+from needle.model.engine.draft_length import DraftPolicy
+from needle.model.engine.request import GREEDY, Guess, Request, Sampling
+from needle.model.engine.sampling import choose
 from needle.model.run import batch_generate, generate, stream_generate
-from needle.model.sampling import choose
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_drafts_save_steps_and_never_change_the_output(loaded, wrong, temperatur
     [plain] = finished(new_engine(loaded), [Request(prompt(9), 20, seed=3)], sampling)
     request = Request(prompt(9), 20, seed=3, drafter=PartlyRightDrafter(plain.ids, wrong))
     # Where bfloat16 is emulated, two short steps cost less than one long one, so a right draft may be split.
-    with mock.patch("needle.model.draft_length.processor", emulates_bfloat16=lambda: False):
+    with mock.patch("needle.model.engine.draft_length.processor", emulates_bfloat16=lambda: False):
         [drafted] = finished(new_engine(loaded), [request], sampling)
     assert drafted.ids == plain.ids
     assert drafted.steps <= len(wrong) + 1 + sum(token >= 400 for token in plain.ids) < plain.steps

@@ -14,7 +14,7 @@ from needle.agent.fetch import fetch_weights
 from needle.agent.retrieval import embeddings
 from needle.cli import main
 from needle.errors import WeightsError
-from needle.model.hub import locate
+from needle.model.files.hub import locate
 
 BASE = {
     "config.json": json.dumps(

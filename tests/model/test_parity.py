@@ -14,9 +14,10 @@ from tiny_models import write_model
 
 import needle.model
 from needle.errors import WeightsError
-from needle.model import disk_cache, processor, products
 from needle.model.decoder import attend_part
-from needle.model.hub import GRANITE, locate
+from needle.model.engine import processor, products
+from needle.model.files import disk_cache
+from needle.model.files.hub import GRANITE, locate
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -164,7 +165,7 @@ def test_converted_weights_are_cached_until_their_source_changes(tmp_path, monke
 
     first = logits()
     with monkeypatch.context() as patch:
-        patch.setattr("needle.model.loading.read_params", None)
+        patch.setattr("needle.model.files.loading.read_params", None)
         assert np.array_equal(logits(), first)
     [stored] = (tmp_path / "cache" / "weights").iterdir()
     stored.unlink()

@@ -13,7 +13,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pro
 
 import needle.model
 from needle.agent.chat.chat_format import load_chat_format
-from needle.model.adapter import Factors, write_adapter
+from needle.model.files.adapter import Factors, write_adapter
 from needle.model.run import generate
 from needle.model.tokenizer import load_tokenizer
 

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from needle.agent.fetch import shared_model
-from needle.model.adapter import Factors, merged, write_adapter
-from needle.model.engine import Engine
-from needle.model.hub import locate
-from needle.model.loading import load_params
-from needle.model.names import modules
-from needle.model.request import Request
-from needle.model.unmerged import UnmergedAdapter
+from needle.model.engine.batching import Engine
+from needle.model.engine.request import Request
+from needle.model.engine.unmerged import UnmergedAdapter
+from needle.model.files.adapter import Factors, merged, write_adapter
+from needle.model.files.hub import locate
+from needle.model.files.loading import load_params
+from needle.model.files.names import modules
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +68,7 @@ def test_a_mixed_batch_equals_each_merged_model_alone(loaded):
 
 def test_a_new_adapter_converts_nothing(loaded, tiny_weights, tmp_path, monkeypatch):
     base = shared_model(tiny_weights, None)
-    monkeypatch.setattr("needle.model.loading.load_params", None)
+    monkeypatch.setattr("needle.model.files.loading.load_params", None)
     write_adapter(tmp_path, random_adapter(loaded[0], 0, "q_proj"), str(tiny_weights), None)
     model = shared_model(tmp_path, None)
     assert model.engine is base.engine and model.format is base.format and model.adapter.blocks

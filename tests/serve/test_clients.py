@@ -15,14 +15,14 @@ from pydantic import BaseModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from needle.agent.backend import TurnOptions, respond_all
+from needle.agent.backends.local import LocalBackend
+from needle.agent.backends.protocol import TurnOptions, respond_all
 from needle.agent.catalogue import build_catalogue
 from needle.agent.chat.call_syntax import TOOL_CALL_JSON
 from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.choosing.support import Support
-from needle.agent.local_backend import LocalBackend
 from needle.agent.retrieval import Selector
-from needle.model.request import Sampling
+from needle.model.engine.request import Sampling
 
 
 def tool(name, **properties):

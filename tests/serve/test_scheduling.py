@@ -15,10 +15,10 @@ import pytest
 from live_server import live_server
 from scripted_backend import ScriptedBackend, response
 
-from needle.agent.backend import FinishedTurn, TextPiece, TurnOptions, TurnRequest
+from needle.agent.backends.local import LocalBackend
+from needle.agent.backends.protocol import FinishedTurn, TextPiece, TurnOptions, TurnRequest
 from needle.agent.chat.conversation import Conversation, Message
-from needle.agent.local_backend import LocalBackend
-from needle.model.engine import Batch
+from needle.model.engine.batching import Batch
 
 PATIENCE = 60  # seconds, after which a test has hung
 

@@ -10,7 +10,7 @@ import urllib3
 from live_server import live_server
 from scripted_backend import ScriptedBackend, response
 
-from needle.agent.backend import FinishedTurn, TextPiece
+from needle.agent.backends.protocol import FinishedTurn, TextPiece
 from needle.serve import body, stalls
 
 PATIENCE = 60  # seconds, after which a test has hung

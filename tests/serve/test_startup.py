@@ -10,7 +10,7 @@ import urllib3
 from live_server import live_server
 
 from needle.cli import main
-from needle.model.adapter import Factors, read_adapter, write_adapter
+from needle.model.files.adapter import Factors, read_adapter, write_adapter
 from needle.serve.models import load_backends
 from needle.serve.server import listen
 

@@ -4,7 +4,7 @@ import json
 
 from scripted_backend import ScriptedBackend, response
 
-from needle.agent.backend import TurnOptions, run_tasks
+from needle.agent.backends.protocol import TurnOptions, run_tasks
 from needle.agent.retrieval import Selector
 from needle.training.environments.environment import load_environment
 from needle.training.environments.episode import Episode

@@ -8,7 +8,7 @@ from chat_families import write_chat_files
 from reference_models import write_reference
 
 from needle.agent.chat.conversation import Call, Conversation, Message
-from needle.model.adapter import Factors, write_adapter
+from needle.model.files.adapter import Factors, write_adapter
 
 # Each model's decoder, the family of its tokenizer and template, and changes to its config.
 MODELS = {

@@ -6,7 +6,7 @@ import threading
 from playwright.sync_api import expect
 from scripted_backend import ScriptedBackend, response
 
-from needle.agent.backend import FinishedTurn, TextPiece
+from needle.agent.backends.protocol import FinishedTurn, TextPiece
 
 
 def call(name, /, **arguments):

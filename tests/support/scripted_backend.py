@@ -2,7 +2,7 @@
 
 from itertools import islice, takewhile
 
-from needle.agent.backend import FinishedTurn, TextPiece
+from needle.agent.backends.protocol import FinishedTurn, TextPiece
 from needle.agent.decoding.response import empty_response, failure
 
 

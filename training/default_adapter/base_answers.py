@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
-from needle.agent.backend import TurnOptions, respond_all
+from needle.agent.backends.local import LocalBackend
+from needle.agent.backends.protocol import TurnOptions, respond_all
 from needle.agent.chat.conversation import Conversation, Message
 from needle.agent.choosing.answers import sound_part
 from needle.agent.choosing.brevity import briefly, has_said_enough
 from needle.agent.choosing.situation import Situation
-from needle.agent.local_backend import LocalBackend
 from needle.agent.retrieval import Selector
 from needle.training.environments.applications.goal import Goal, has_phrase
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from needle.model.adapter import Factors, read_adapter, write_adapter
-from needle.model.hub import locate
+from needle.model.files.adapter import Factors, read_adapter, write_adapter
+from needle.model.files.hub import locate
 
 
 def write_blend(out: Path, shares: Mapping[Path, float], max_rank: int) -> None:

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 from tqdm.auto import tqdm
 
-from needle.agent.backend import run_tasks
+from needle.agent.backends.local import LocalBackend
+from needle.agent.backends.protocol import run_tasks
 from needle.agent.chat.conversation import Conversation
 from needle.agent.choosing.evidence import grounds
 from needle.agent.choosing.judge import Judge
 from needle.agent.choosing.scorer import Scorer
-from needle.agent.local_backend import LocalBackend
 from needle.errors import NeedleError
-from needle.model.folder import RECORD, model_files, replace_file
-from needle.model.hub import GRANITE, Weights
+from needle.model.files.folder import RECORD, model_files, replace_file
+from needle.model.files.hub import GRANITE, Weights
 from needle.training.default_adapter import scorer_turns
 from needle.training.default_adapter.application_rows import writer_applications
 from needle.training.default_adapter.judge_rows import judge_requests

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from needle.errors import NeedleError
-from needle.model.folder import replace_file
+from needle.model.files.folder import replace_file
 from needle.training.default_adapter.public.sets import public_sets
 from needle.training.synthesis.rows import Row
 

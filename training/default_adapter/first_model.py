@@ -12,8 +12,8 @@ from typing import Any
 from needle.agent.choosing.support import Support
 from needle.agent.fetch import load_model
 from needle.agent.retrieval import Selector
-from needle.model.folder import RECORD, replace_file
-from needle.model.hub import GRANITE, Weights, locate
+from needle.model.files.folder import RECORD, replace_file
+from needle.model.files.hub import GRANITE, Weights, locate
 from needle.training.data import read_examples
 from needle.training.default_adapter.blend import write_blend
 from needle.training.default_adapter.verified_rows import contrast_rows, one_tool_requests, verified

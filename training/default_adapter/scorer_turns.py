@@ -13,7 +13,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from needle.agent.backend import Task, TurnOptions
+from needle.agent.backends.protocol import Task, TurnOptions
 from needle.agent.chat.conversation import Conversation, Message
 from needle.agent.choosing.candidates import FIRST, Candidate, is_rash
 from needle.agent.choosing.situation import Situation

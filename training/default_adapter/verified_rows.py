@@ -12,7 +12,7 @@ from pathlib import Path
 from random import Random
 
 from needle.agent.schema.validation import argument_errors
-from needle.model.hub import Weights
+from needle.model.files.hub import Weights
 from needle.training.data import read_examples
 from needle.training.evaluation.runner import evaluate
 from needle.training.synthesis.catalogues import no_tool_replies

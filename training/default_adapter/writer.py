@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from needle.agent.backends.local import LocalBackend
 from needle.agent.chat.conversation import Conversation
-from needle.agent.local_backend import LocalBackend
-from needle.model.adapter import Factors, read_adapter, write_adapter
-from needle.model.folder import RECORD, replace_file
-from needle.model.hub import Weights, locate
+from needle.model.files.adapter import Factors, read_adapter, write_adapter
+from needle.model.files.folder import RECORD, replace_file
+from needle.model.files.hub import Weights, locate
 from needle.training.default_adapter.application_rows import demonstration, goal_groups
 from needle.training.default_adapter.base_answers import is_worth_asking, with_base_answers
 from needle.training.default_adapter.data import write_sets

@@ -8,12 +8,12 @@ import numpy as np
 from safetensors.numpy import load_file, save
 from tqdm.auto import tqdm
 
+from needle.agent.backends.local import LocalBackend
 from needle.agent.chat.conversation import Conversation
 from needle.agent.choosing.evidence import Written
-from needle.agent.local_backend import LocalBackend
 from needle.agent.retrieval import Selector
-from needle.model.folder import replace_file
-from needle.model.generation import Token
+from needle.model.engine.generation import Token
+from needle.model.files.folder import replace_file
 from needle.training.synthesis.rows import digest
 from needle.training.tuning.judge_fitting import written_turns
 

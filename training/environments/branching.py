@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from needle.agent.chat.chat_format import ChatFormat
-from needle.model.request import allows, single_token_mask
+from needle.model.engine.request import allows, single_token_mask
 from needle.training.environments.sampled_turn import Branch, SampledTurn
 
 LEAST_PROBABILITY = 1e-6  # less than this may be only rounding

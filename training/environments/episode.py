@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
-from needle.agent.backend import Backend, TurnOptions, TurnRequest
+from needle.agent.backends.protocol import Backend, TurnOptions, TurnRequest
 from needle.agent.chat.conversation import Conversation
 from needle.agent.choosing.answers import falsehood
 from needle.agent.choosing.effects import is_read_only

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from needle.agent.backend import Backend, TurnOptions, TurnRequest
-from needle.agent.backend import Task as Turns
+from needle.agent.backends.protocol import Backend, TurnOptions, TurnRequest
+from needle.agent.backends.protocol import Task as Turns
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.decoding.response import Response, calls_of, empty_response
 from needle.agent.retrieval import Selector

@@ -16,7 +16,7 @@ import numpy as np
 
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.decoding.response import calls_of
-from needle.model.request import allows, single_token_mask
+from needle.model.engine.request import allows, single_token_mask
 from needle.training.environments.branching import LEAST_PROBABILITY, Attempt, Path
 from needle.training.environments.sampled_turn import Branch, SampledTurn
 

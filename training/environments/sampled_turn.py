@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from needle.agent.backend import Task, TurnRequest
+from needle.agent.backends.protocol import Task, TurnRequest
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.decoding.response import Response, calls_of
-from needle.model.request import Constraint, Request, allows, single_token_mask
+from needle.model.engine.request import Constraint, Request, allows, single_token_mask
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from needle.agent.backend import Task, TurnOptions, run_tasks
+from needle.agent.backends.protocol import Task, TurnOptions, run_tasks
 from needle.agent.catalogue import Catalogue
 from needle.agent.chat.conversation import Conversation
 from needle.agent.decoding.response import Response

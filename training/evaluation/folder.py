@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from needle.errors import DataError
-from needle.model.folder import replace_file
+from needle.model.files.folder import replace_file
 from needle.training.evaluation.file_schemas import (
     EpisodeLine,
     RecordLine,

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from needle.agent.backend import Backend, TurnOptions
+from needle.agent.backends.protocol import Backend, TurnOptions
 from needle.agent.results import MAX_RESULT_CHARS, jsonable
 from needle.agent.retrieval import Selector
 from needle.training.evaluation.folder import RECORDS, SCORING, RunFolder, Upgrade

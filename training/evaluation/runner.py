@@ -5,18 +5,18 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from needle.agent.backend import Backend, TurnOptions
+from needle.agent.backends.endpoint.backend import EndpointBackend
+from needle.agent.backends.local import MAX_CONTEXT, LocalBackend
+from needle.agent.backends.protocol import Backend, TurnOptions
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.choosing.confirmation import check_choice_settings
 from needle.agent.decoding.thinking import check_thinks, checked_budget
-from needle.agent.endpoint.backend import EndpointBackend
 from needle.agent.execution import check_result_cap, check_timeout
-from needle.agent.local_backend import MAX_CONTEXT, LocalBackend
 from needle.agent.results import MAX_RESULT_CHARS
 from needle.agent.retrieval import Selector
 from needle.errors import DataError
-from needle.model.hub import resumed_weights
-from needle.model.request import Sampling
+from needle.model.engine.request import Sampling
+from needle.model.files.hub import resumed_weights
 from needle.training.environments.environment import load_environment
 from needle.training.environments.episode import MAX_STEPS
 from needle.training.environments.tasks import own_environment

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from needle.errors import DataError
-from needle.model.folder import replace_file
+from needle.model.files.folder import replace_file
 from needle.training.data.reader import Example, scan_examples
 from needle.training.data.sources import read_records
 from needle.training.evaluation.folder import TASK_EPISODES, UNSCORED, RunFolder

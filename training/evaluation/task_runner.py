@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from needle.agent.backend import Task as Turns
-from needle.agent.backend import run_tasks
+from needle.agent.backends.protocol import Task as Turns
+from needle.agent.backends.protocol import run_tasks
 from needle.agent.results import jsonable
 from needle.training.environments.environment import MAX_INSTANCES, Environment
 from needle.training.environments.episode import Episode

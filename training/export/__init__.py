@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from needle.errors import WeightsError
-from needle.model.folder import JUDGE, RECORD, SCORER, ModelFiles, replace_file
-from needle.model.hub import Weights, locate
+from needle.model.files.folder import JUDGE, RECORD, SCORER, ModelFiles, replace_file
+from needle.model.files.hub import Weights, locate
 from needle.training.run_folders import is_empty_folder
 
 __all__ = ["export"]
@@ -46,8 +46,8 @@ def export(
     files = locate(weights)
 
     from needle.agent.chat.chat_format import load_chat_format
-    from needle.model.checkpoint import write_model
-    from needle.model.loading import load_params
+    from needle.model.files.checkpoint import write_model
+    from needle.model.files.loading import load_params
     from needle.training.export.chat_files import write_chat_files
     from needle.training.export.gguf_file import write_gguf
     from needle.training.export.ollama import modelfile

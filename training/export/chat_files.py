@@ -6,7 +6,7 @@ from pathlib import Path
 from needle.agent.chat.call_syntax import TOOL_CALL_JSON, as_json
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.chat.template import ChatTemplate
-from needle.model.folder import ModelFiles, read_settings, replace_file
+from needle.model.files.folder import ModelFiles, read_settings, replace_file
 
 # It does in Jinja what `without_tool_roles` does, and the model's own template follows it.
 _TOOLS_AS_TEXT = """\

@@ -10,11 +10,11 @@ import numpy as np
 
 from needle.agent.chat.chat_format import load_chat_format
 from needle.errors import WeightsError
-from needle.model.config import ModelConfig
-from needle.model.folder import ModelFiles, read_settings
+from needle.model.files.config import ModelConfig
+from needle.model.files.folder import ModelFiles, read_settings
+from needle.model.files.rope_config import RopeConfig
 from needle.model.params import Params
 from needle.model.rope import rope_frequencies
-from needle.model.rope_config import RopeConfig
 from needle.training.export.gguf_vocabulary import add_vocabulary
 
 PRECISIONS = {

@@ -9,7 +9,7 @@ import gguf
 
 from needle.agent.chat.chat_format import ChatFormat
 from needle.errors import WeightsError
-from needle.model.folder import ModelFiles, read_settings
+from needle.model.files.folder import ModelFiles, read_settings
 from needle.training.export.chat_files import chat_templates
 
 _Pieces = dict[int, tuple[str, gguf.TokenType]]

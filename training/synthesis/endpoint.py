@@ -7,9 +7,9 @@ from random import Random
 
 from tqdm import tqdm
 
+from needle.agent.backends.endpoint.client import ChatClient
+from needle.agent.backends.endpoint.replies import BadReply
 from needle.agent.chat.conversation import Conversation
-from needle.agent.endpoint.client import ChatClient
-from needle.agent.endpoint.replies import BadReply
 from needle.errors import NeedleError
 from needle.training.data import read_examples
 from needle.training.data.arrow_nulls import Schema

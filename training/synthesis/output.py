@@ -13,7 +13,7 @@ from typing import IO
 from filelock import FileLock, Timeout
 
 from needle.errors import DataError, NeedleError
-from needle.model.folder import replace_file
+from needle.model.files.folder import replace_file
 from needle.training.data import read_examples
 from needle.training.synthesis.rows import Row, digest
 

@@ -61,7 +61,7 @@ def synth(
             write_new(path, rows)
         return rows
 
-    from needle.agent.endpoint.client import ChatClient
+    from needle.agent.backends.endpoint.client import ChatClient
     from needle.training.synthesis.endpoint import requested_rows
 
     _refuse_unused("with an endpoint", copies=copies, pool=pool)

@@ -9,13 +9,13 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+from needle.agent.backends.local import MAX_CONTEXT
 from needle.agent.catalogue import schemas_from
 from needle.agent.fetch import weights_identity
-from needle.agent.local_backend import MAX_CONTEXT
 from needle.agent.retrieval import Selector
 from needle.errors import TrainingError
-from needle.model.allocator import keeping_freed_memory
-from needle.model.hub import Weights, locate, resumed_weights
+from needle.model.engine.allocator import keeping_freed_memory
+from needle.model.files.hub import Weights, locate, resumed_weights
 from needle.training.environments.environment import Environment, load_environment
 from needle.training.environments.tasks import own_environment, read_tasks, refuse_training
 from needle.training.tuning import output

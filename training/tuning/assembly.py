@@ -8,7 +8,7 @@ import jax
 from needle.agent.fetch import LoadedModel
 from needle.agent.retrieval import Selector
 from needle.errors import TrainingError
-from needle.model.folder import ModelFiles
+from needle.model.files.folder import ModelFiles
 from needle.training.tuning import held_out, refitting
 from needle.training.tuning.backpropagation import TrainableModel
 from needle.training.tuning.devices import DeviceMesh

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from needle.model.allocator import MemoryTrimmer
+from needle.model.engine.allocator import MemoryTrimmer
 from needle.model.params import Params
 from needle.training.tuning.devices import DeviceMesh
 from needle.training.tuning.lower_states import LowerStates

@@ -17,7 +17,7 @@ import jax
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from needle.model.folder import replace_file
+from needle.model.files.folder import replace_file
 from needle.training.tuning.devices import DeviceMesh, is_leader, local
 from needle.training.tuning.folder import CHECKPOINTS, TrainingFolder
 from needle.training.tuning.optimizer import TrainState, norm

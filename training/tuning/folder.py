@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 
 from needle.errors import DataError, WeightsError
-from needle.model.folder import ADAPTER_CONFIG, ModelFiles, model_files, replace_file
+from needle.model.files.folder import ADAPTER_CONFIG, ModelFiles, model_files, replace_file
 from needle.training.run_folders import environment
 
 FORMAT = "needle-training"

@@ -19,7 +19,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from needle.model.request import only_token
+from needle.model.engine.request import only_token
 from needle.training.environments.group import Group, Player
 from needle.training.environments.sampled_turn import SampledTurn
 from needle.training.environments.tasks import Task

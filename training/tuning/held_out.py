@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from scipy.optimize import minimize
 
-from needle.agent.backend import TurnOptions
+from needle.agent.backends.protocol import TurnOptions
 from needle.agent.catalogue import Catalogue
 from needle.agent.decoding.confidence import Calibration, log_odds
 from needle.agent.decoding.response import Response

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from needle.agent.backend import Task as Turns
-from needle.agent.backend import TurnRequest
+from needle.agent.backends.protocol import Task as Turns
+from needle.agent.backends.protocol import TurnRequest
 from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.decoding.response import Response
 from needle.training.environments.episode import Episode

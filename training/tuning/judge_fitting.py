@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from needle.agent.backend import TurnOptions, respond_all
+from needle.agent.backends.local import LocalBackend
+from needle.agent.backends.protocol import TurnOptions, respond_all
 from needle.agent.chat.conversation import Call, Conversation
 from needle.agent.choosing.declines import REASONS, Decline
 from needle.agent.choosing.evidence import MEASURES, Ground, Written, grounds
 from needle.agent.choosing.judge import Head, Judge
-from needle.agent.local_backend import LocalBackend
 from needle.agent.retrieval import Selector
 from needle.training.data import Example, read_examples
 from needle.training.tuning.batches import batches, catalogue_groups

@@ -13,16 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from needle.model.adapter import Adapter, Factors, stacked, write_adapter
-from needle.model.checkpoint import write_model
-from needle.model.config import ModelConfig
 from needle.model.decoder import Block, Vocabulary
-from needle.model.folder import ModelFiles
+from needle.model.engine.products import float_product
+from needle.model.files.adapter import Adapter, Factors, stacked, write_adapter
+from needle.model.files.checkpoint import write_model
+from needle.model.files.config import ModelConfig
+from needle.model.files.folder import ModelFiles
+from needle.model.files.loading import load_adapter
+from needle.model.files.names import ModuleLayout, modules
 from needle.model.linear import Linear
-from needle.model.loading import load_adapter
-from needle.model.names import ModuleLayout, modules
 from needle.model.params import Params, bind
-from needle.model.products import float_product
 from needle.training.tuning.recipe import Recipe
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from needle.errors import DataError, TrainingError
-from needle.model.folder import ModelFiles, model_files
+from needle.model.files.folder import ModelFiles, model_files
 from needle.training.run_folders import sole_writer, user_entries
 from needle.training.tuning.folder import (
     CHECKPOINTS,

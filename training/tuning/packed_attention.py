@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from needle.model.decoder import attend_part
-from needle.model.products import float_product
+from needle.model.engine.products import float_product
 from needle.training.tuning.packing import TILE
 
 Heads = tuple[jax.Array, jax.Array, jax.Array]  # queries [T, N, H], keys and values [T, K, H]

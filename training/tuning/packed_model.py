@@ -11,9 +11,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from needle.model import processor
-from needle.model.config import AttentionKind, ModelConfig
 from needle.model.decoder import KEPT
+from needle.model.engine import processor
+from needle.model.files.config import AttentionKind, ModelConfig
 from needle.model.params import Params
 from needle.model.rope import rope_rotation
 from needle.training.tuning.devices import DeviceMesh

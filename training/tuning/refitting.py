@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from needle.agent.backend import Task, TurnOptions, TurnRequest
+from needle.agent.backends.protocol import Task, TurnOptions, TurnRequest
 from needle.agent.chat.conversation import Call
 from needle.agent.choosing.results import read_result
 from needle.agent.decoding.response import Response

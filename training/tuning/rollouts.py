@@ -7,10 +7,10 @@ from statistics import fmean
 
 import numpy as np
 
-from needle.agent.backend import TurnOptions
+from needle.agent.backends.protocol import TurnOptions
 from needle.errors import DataError
+from needle.model.engine.request import Sampling
 from needle.model.params import Params
-from needle.model.request import Sampling
 from needle.training.environments.group import Group, Player, sample_group
 from needle.training.environments.sampled_turn import SampledTurn
 from needle.training.environments.tasks import Task

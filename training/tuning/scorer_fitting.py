@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
 
-from needle.agent.backend import Task, TurnOptions, TurnRequest
+from needle.agent.backends.protocol import Task, TurnOptions, TurnRequest
 from needle.agent.chat.conversation import Conversation
 from needle.agent.choosing.candidates import Candidate, at_first_look
 from needle.agent.choosing.features import features

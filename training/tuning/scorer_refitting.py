@@ -7,7 +7,8 @@ from functools import partial
 from random import Random
 from typing import NamedTuple, TypeVar
 
-from needle.agent.backend import Task, TurnOptions, run_tasks
+from needle.agent.backends.local import MAX_CONTEXT
+from needle.agent.backends.protocol import Task, TurnOptions, run_tasks
 from needle.agent.catalogue import Catalogue
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.choosing.answers import sound_part
@@ -17,7 +18,6 @@ from needle.agent.choosing.features import features
 from needle.agent.choosing.scorer import Scorer, probabilities
 from needle.agent.choosing.situation import Situation
 from needle.agent.fetch import LoadedModel
-from needle.agent.local_backend import MAX_CONTEXT
 from needle.agent.retrieval import Selector
 from needle.training.data import Example
 from needle.training.evaluation.matching import Matcher

@@ -12,10 +12,10 @@ from flax import nnx
 from needle.agent.chat.call_syntax import TOOL_CALL_JSON
 from needle.agent.chat.template import to_json
 from needle.errors import TrainingError
-from needle.model.checkpoint import write_weights
-from needle.model.config import ModelConfig
 from needle.model.decoder import Decoder
-from needle.model.folder import replace_file
+from needle.model.files.checkpoint import write_weights
+from needle.model.files.config import ModelConfig
+from needle.model.files.folder import replace_file
 from needle.training.data import Example
 from needle.training.tuning.recipe import ModelShape
 

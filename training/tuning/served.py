@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from needle.agent.backends.local import MAX_CONTEXT, LocalBackend
 from needle.agent.fetch import LoadedModel, load_model
-from needle.agent.local_backend import MAX_CONTEXT, LocalBackend
-from needle.model.adapter import stacked
-from needle.model.engine import Engine
-from needle.model.folder import ModelFiles
-from needle.model.loading import load_adapter, load_params
+from needle.model.engine.batching import Engine
+from needle.model.engine.unmerged import UnmergedAdapter
+from needle.model.files.adapter import stacked
+from needle.model.files.folder import ModelFiles
+from needle.model.files.loading import load_adapter, load_params
 from needle.model.params import Params
-from needle.model.unmerged import UnmergedAdapter
 from needle.training.tuning.methods import Lora, method_for
 from needle.training.tuning.recipe import Recipe
 

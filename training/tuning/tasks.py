@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from needle.agent.backend import Backend, run_tasks
-from needle.agent.backend import Task as Turns
-from needle.agent.local_backend import MAX_CONTEXT
+from needle.agent.backends.local import MAX_CONTEXT
+from needle.agent.backends.protocol import Backend, run_tasks
+from needle.agent.backends.protocol import Task as Turns
 from needle.errors import DataError
 from needle.training.data.values import plain
 from needle.training.environments.environment import MAX_INSTANCES, Environment

@@ -11,7 +11,7 @@ import jax
 from needle.agent.decoding.confidence import Calibration
 from needle.agent.fetch import LoadedModel
 from needle.errors import TrainingError
-from needle.model.folder import RECORD, ModelFiles, replace_file
+from needle.model.files.folder import RECORD, ModelFiles, replace_file
 from needle.model.params import Params
 from needle.training.tuning.backpropagation import PackedBatch, TrainableModel
 from needle.training.tuning.checkpoints import Checkpoints

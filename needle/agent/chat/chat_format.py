@@ -29,7 +29,7 @@ from needle.agent.chat.template_messages import (
     wrapped,
 )
 from needle.errors import WeightsError
-from needle.model.hub import Weights, locate
+from needle.model.files.hub import Weights, locate
 from needle.model.tokenizer import load_tokenizer
 
 SYNTAXES: list[CallSyntax] = [TOOL_CALL_JSON, BARE_JSON, ESCAPED_CALLS]

@@ -10,7 +10,7 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from needle.errors import NeedleError, WeightsError
-from needle.model.folder import read_settings
+from needle.model.files.folder import read_settings
 
 # For base models, which bring no template.
 _PLAIN = (

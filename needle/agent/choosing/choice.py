@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from needle.agent.backend import TurnRequest
+from needle.agent.backends.protocol import TurnRequest
 from needle.agent.chat.conversation import Call
 from needle.agent.choosing.answers import sentences, sound_part
 from needle.agent.choosing.brevity import briefly, has_said_enough
@@ -21,7 +21,7 @@ from needle.agent.decoding.confidence import with_confidence
 from needle.agent.decoding.response import Response
 
 if TYPE_CHECKING:
-    from needle.model.generation import Generation
+    from needle.model.engine.generation import Generation
 
 
 class Choice:

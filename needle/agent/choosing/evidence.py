@@ -17,7 +17,7 @@ from needle.agent.choosing.support import value_places
 from needle.agent.planning import is_mentioned
 
 if TYPE_CHECKING:
-    from needle.model.generation import Token
+    from needle.model.engine.generation import Token
 
 TURN_STATES, ARGUMENT_STATES = 3, 2  # how many states of each layer the features hold
 MEASURES = 4  # the last features, which come from the tokens' probabilities

@@ -25,12 +25,12 @@ from needle.agent.choosing.requests import cues_of
 from needle.agent.choosing.situation import Situation
 from needle.agent.choosing.words import terms
 from needle.agent.decoding.response import Response, call_problem
-from needle.model.request import Request
+from needle.model.engine.request import Request
 
 if TYPE_CHECKING:
     from needle.agent.fetch import LoadedModel
-    from needle.model.generation import Generation
-    from needle.model.unmerged import UnmergedAdapter
+    from needle.model.engine.generation import Generation
+    from needle.model.engine.unmerged import UnmergedAdapter
 
 _Value = TypeVar("_Value")
 # Yields requests to decode together, is sent their generations in the same order, and returns a value.

@@ -14,8 +14,8 @@ import numpy as np
 from needle.agent.choosing.declines import REASONS, TURN_REASONS, Decline
 from needle.agent.choosing.evidence import ARGUMENT_STATES, MEASURES, TURN_STATES, Ground
 from needle.errors import WeightsError
-from needle.model.config import ModelConfig
-from needle.model.folder import JUDGE, replace_file
+from needle.model.files.config import ModelConfig
+from needle.model.files.folder import JUDGE, replace_file
 
 VERSION = 1
 
@@ -63,7 +63,7 @@ class Judge:
 
 
 def read_judge(folder: Path, config: ModelConfig) -> Judge | None:
-    from needle.model.tensor_files import TensorFiles
+    from needle.model.files.tensor_files import TensorFiles
 
     if not (path := folder / JUDGE).is_file():
         return None

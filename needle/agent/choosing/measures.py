@@ -9,10 +9,10 @@ import numpy as np
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.choosing.candidates import Likelihood
-from needle.model.request import single_token_mask
+from needle.model.engine.request import single_token_mask
 
 if TYPE_CHECKING:
-    from needle.model.generation import Token
+    from needle.model.engine.generation import Token
 
 _LEAST_PROBABILITY = 1e-6
 

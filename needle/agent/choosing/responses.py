@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from needle.agent.backend import TurnRequest
+from needle.agent.backends.protocol import TurnRequest
 from needle.agent.choosing.declines import Decline, decline_text
 from needle.agent.choosing.judge import Verdict
 from needle.agent.decoding.response import Response

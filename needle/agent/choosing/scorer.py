@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from needle.errors import WeightsError
-from needle.model.folder import SCORER, replace_file
+from needle.model.files.folder import SCORER, replace_file
 
 VERSION = 1
 MOST_CANDIDATES = 32

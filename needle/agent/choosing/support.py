@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from needle.agent.chat.chat_format import ChatFormat
 
 if TYPE_CHECKING:
-    from needle.model.generation import Token
+    from needle.model.engine.generation import Token
 
 _CODE = re.compile(r"\S*\d\S*")
 _SHORTFALLS = (  # one for each field of `Support`

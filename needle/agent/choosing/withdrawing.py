@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from needle.agent.backend import TurnRequest
+from needle.agent.backends.protocol import TurnRequest
 from needle.agent.choosing.evidence import Written, grounds
 from needle.agent.choosing.gathering import Decoding, Writer
 from needle.agent.choosing.judge import Verdict
@@ -14,7 +14,7 @@ from needle.agent.decoding.confidence import calibrated
 from needle.agent.decoding.response import Response
 
 if TYPE_CHECKING:
-    from needle.model.generation import Generation
+    from needle.model.engine.generation import Generation
 
 
 def checked_turn(

@@ -3,13 +3,13 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-from needle.agent.backend import TurnOptions
+from needle.agent.backends.protocol import TurnOptions
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.decoding.response import Response, token_signals
 from needle.model.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from needle.model.generation import Generation, Token
+    from needle.model.engine.generation import Generation, Token
 
 _LEAST_LOGPROB = -9999.0  # JSON has no infinity, and OpenAI's API writes this in its place
 

@@ -15,8 +15,8 @@ import numpy as np
 from needle.agent.chat.call_reader import CallReader
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.chat.conversation import Conversation
-from needle.model.draft import LookupDrafter, first_token
-from needle.model.request import Guess
+from needle.model.engine.draft import LookupDrafter, first_token
+from needle.model.engine.request import Guess
 
 # How often each kind of guess is right on the corpus's training rows. benchmarks/draft_rates.py measures it.
 HIT_RATES = {

@@ -13,7 +13,7 @@ from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.decoding.escaped_grammar import EscapedRules
 from needle.agent.decoding.json_grammar import JsonRules
 from needle.errors import ToolError
-from needle.model.request import allows, single_token_mask
+from needle.model.engine.request import allows, single_token_mask
 from needle.model.tokenizer import Tokenizer
 
 # The parser holds one item for each key that could come next. The default of 2,000 is too few for a union of

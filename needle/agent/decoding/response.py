@@ -15,7 +15,7 @@ from needle.agent.schema.validation import argument_errors, without_placeholders
 from needle.model.tokenizer import Tokenizer, utf8_decoder
 
 if TYPE_CHECKING:
-    from needle.model.generation import Generation
+    from needle.model.engine.generation import Generation
 
 Response = dict[str, Any]
 

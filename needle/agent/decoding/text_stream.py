@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from needle.agent.backend import TextPiece, TurnRequest
+from needle.agent.backends.protocol import TextPiece, TurnRequest
 from needle.agent.chat.call_reader import CallReader
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.decoding.answer_format import answer_text

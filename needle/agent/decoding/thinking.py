@@ -6,7 +6,7 @@ import numpy as np
 
 from needle.agent.chat.chat_format import ChatFormat
 from needle.errors import WeightsError
-from needle.model.request import Constraint, allows, single_token_mask
+from needle.model.engine.request import Constraint, allows, single_token_mask
 
 DEFAULT_BUDGET = 512
 

@@ -14,7 +14,7 @@ from needle.agent.cancellation import stop_if_cancelled
 from needle.agent.retrieval.index_file import Vectors, newest, read_vectors, updating
 from needle.errors import WeightsError
 from needle.model.encoder import Encoder
-from needle.model.hub import locate
+from needle.model.files.hub import locate
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
 _BATCH = 32  # tools; another thread's tools, or a cancellation, wait for no more than these

@@ -12,7 +12,7 @@ from safetensors.numpy import save
 
 from needle.agent.catalogue import MAX_TOOLS
 from needle.errors import DataError
-from needle.model.folder import replace_file
+from needle.model.files.folder import replace_file
 
 FORMAT = "needle-tool-index"
 VERSION = 1

@@ -17,7 +17,7 @@ from needle.agent.chat.escaped_calls import ESCAPED_CALLS
 from needle.agent.decoding.grammar import Grammars
 from needle.agent.decoding.json_grammar import JsonRules
 from needle.errors import NeedleError, ToolError
-from needle.model.request import allows
+from needle.model.engine.request import allows
 
 OPEN = {"type": "object", "additionalProperties": True}
 TOOLS = build_catalogue([{"name": name, "parameters": OPEN} for name in ("get", "get.all")]).schemas

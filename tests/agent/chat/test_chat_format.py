@@ -9,7 +9,7 @@ from needle.agent.chat.call_syntax import TOOL_CALL_JSON
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.errors import WeightsError
-from needle.model.hub import GRANITE, locate
+from needle.model.files.hub import GRANITE, locate
 
 TOOL = {"name": "get_weather", "description": "Weather <now> & später", "parameters": {"type": "object"}}
 CALLS = (Call("get_weather", {"city": "Zürich"}), Call("get_weather", {"city": "北京"}))

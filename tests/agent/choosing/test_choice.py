@@ -10,7 +10,7 @@ import needle
 from needle import Needle
 from needle.agent.choosing.scorer import Scorer
 from needle.errors import WeightsError
-from needle.model.folder import SCORER
+from needle.model.files.folder import SCORER
 
 OFF = {"name": "lamp", "arguments": {"on": False}}
 LISTING = {"name": "list_lamps", "description": "", "parameters": {"type": "object", "properties": {}}}

@@ -8,7 +8,7 @@ from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.choosing.declines import Decline, decline_text
 from needle.agent.choosing.evidence import Written, grounds
-from needle.model.generation import Token
+from needle.model.engine.generation import Token
 
 KILN = {
     "name": "fire_kiln",

@@ -10,15 +10,15 @@ from tuning_support import LAMP, QUICK, lamp_rows
 
 import needle
 from needle import Needle
-from needle.agent.backend import FinishedTurn, TurnOptions, TurnRequest
+from needle.agent.backends.local import LocalBackend
+from needle.agent.backends.protocol import FinishedTurn, TurnOptions, TurnRequest
 from needle.agent.chat.conversation import Conversation, Message
 from needle.agent.choosing.declines import REASONS, TURN_REASONS
 from needle.agent.choosing.evidence import ARGUMENT_STATES, MEASURES, TURN_STATES
 from needle.agent.choosing.judge import Head, Judge, read_judge
-from needle.agent.local_backend import LocalBackend
 from needle.errors import WeightsError
-from needle.model.config import read_config
-from needle.model.folder import JUDGE
+from needle.model.files.config import read_config
+from needle.model.files.folder import JUDGE
 
 OFF = {"name": "lamp", "arguments": {"on": False}}
 LAYERS = (0, 1)

@@ -13,7 +13,7 @@ from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.chat.conversation import Call
 from needle.agent.choosing.support import Support, support_of
 from needle.errors import WeightsError
-from needle.model.generation import Token
+from needle.model.engine.generation import Token
 
 POST = {
     "name": "post",

@@ -9,7 +9,7 @@ from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.decoding.drafts import CallDrafter
 from needle.agent.decoding.grammar import Grammars
 from needle.agent.decoding.response import call_problem
-from needle.model.request import only_token
+from needle.model.engine.request import only_token
 
 
 def tools(required, **properties):

@@ -17,8 +17,8 @@ from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.decoding.drafts import CallDrafter
 from needle.agent.decoding.grammar import Grammars
 from needle.agent.decoding.response import as_meant, call_problem
-from needle.model.hub import GRANITE
-from needle.model.request import allows, only_token
+from needle.model.engine.request import allows, only_token
+from needle.model.files.hub import GRANITE
 
 
 class Node(pydantic.BaseModel):

@@ -17,7 +17,7 @@ from needle.agent.decoding.response import as_meant, call_problem
 from needle.agent.schema.branches import check_callable
 from needle.agent.schema.validation import argument_errors
 from needle.errors import ToolError
-from needle.model.request import allows
+from needle.model.engine.request import allows
 
 NAMES = st.sampled_from(["a", "ab", "é", 'q"', "type", "$ref"])
 TEXT = st.text('aÅ "\\\n<😀', max_size=4)

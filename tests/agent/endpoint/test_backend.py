@@ -4,12 +4,12 @@ import threading
 import pytest
 from chat_server import BREAK_OFF, HANG, TOOLS, Reply, chat_server, completion
 
-from needle.agent.backend import TurnOptions, TurnRequest
+from needle.agent.backends.endpoint import client
+from needle.agent.backends.endpoint.backend import EndpointBackend
+from needle.agent.backends.protocol import TurnOptions, TurnRequest
 from needle.agent.chat.conversation import Call, Conversation, Message
-from needle.agent.endpoint import client
-from needle.agent.endpoint.backend import EndpointBackend
 from needle.errors import NeedleError
-from needle.model.request import Sampling
+from needle.model.engine.request import Sampling
 
 ASKED = Conversation(tuple(TOOLS), (Message("user", "Where is order 7?"),))
 TRACK = {"name": "track", "arguments": {"order_id": 7}}

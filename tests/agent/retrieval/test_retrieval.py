@@ -215,7 +215,7 @@ def test_the_grammar_admits_only_the_shown_tools(tiny_weights):
 
 
 def test_a_retrieval_miss_is_its_own_failure(tiny_weights, monkeypatch):
-    monkeypatch.setattr("needle.agent.local_backend.read_response", lambda *_: empty_response())
+    monkeypatch.setattr("needle.agent.backends.local.read_response", lambda *_: empty_response())
     rows = [
         {"query": "the weather", "answers": [{"name": n, "arguments": {}}]}
         for n in ("gauge_3", "get_weather")

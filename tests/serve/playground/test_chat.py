@@ -16,8 +16,8 @@ from playground_support import (
 from playwright.sync_api import expect
 from scripted_backend import ScriptedBackend, response
 
+from needle.agent.backends.local import LocalBackend
 from needle.agent.catalogue import build_catalogue
-from needle.agent.local_backend import LocalBackend
 
 MARKUP = '<img src=x onerror="alert(1)"><b>bold</b>'
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from needle.model.adapter import Factors, read_adapter, write_adapter
+from needle.model.files.adapter import Factors, read_adapter, write_adapter
 from needle.training.default_adapter.blend import write_blend
 
 MODULE = "model.layers.0.self_attn.q_proj"

@@ -7,7 +7,7 @@ import pytest
 from tuning_support import LAMP, QUICK, adapter_tensors, lamp_rows
 
 import needle
-from needle.agent.local_backend import LocalBackend
+from needle.agent.backends.local import LocalBackend
 from needle.training.data import read_examples
 from needle.training.default_adapter.build import Data, build
 from needle.training.default_adapter.development_sample import development_sample

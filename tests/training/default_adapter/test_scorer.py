@@ -9,10 +9,9 @@ from needle.agent.choosing.candidates import Candidate
 from needle.agent.choosing.features import features
 from needle.agent.choosing.scorer import probabilities, read_scorer
 from needle.agent.choosing.situation import Situation
-from needle.model.folder import SCORER
+from needle.model.files.folder import SCORER
 from needle.training.default_adapter import scorer_turns
 from needle.training.default_adapter.application_labels import Labeller
-from needle.training.default_adapter.scorer import build
 from needle.training.environments import applications
 from needle.training.environments.applications.goal import Goal
 from needle.training.environments.applications.state import Replay

@@ -3,7 +3,7 @@
 import pytest
 from tuning_support import write_rows
 
-from needle.model.hub import GRANITE
+from needle.model.files.hub import GRANITE
 from needle.training.data import read_examples
 from needle.training.default_adapter.verified_rows import contrast_rows, one_tool_requests, verified
 

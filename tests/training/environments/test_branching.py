@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from needle.agent.backend import TurnOptions, TurnRequest
+from needle.agent.backends.protocol import TurnOptions, TurnRequest
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.chat.conversation import Conversation
-from needle.model.request import allows
+from needle.model.engine.request import allows
 from needle.training.environments.branching import Attempt, Executed, draw, most_promising
 from needle.training.environments.sampled_turn import Branch, SampledTurn
 

@@ -10,9 +10,9 @@ from environment_support import Locker, careful, guessing, play, play_all
 from scripted_backend import ScriptedBackend, response
 
 import needle
-from needle.agent.backend import TurnOptions
+from needle.agent.backends.local import LocalBackend
+from needle.agent.backends.protocol import TurnOptions
 from needle.agent.catalogue import Catalogue, build_catalogue
-from needle.agent.local_backend import LocalBackend
 from needle.agent.retrieval import Selector
 from needle.training.data import read_examples
 from needle.training.environments.environment import load_environment

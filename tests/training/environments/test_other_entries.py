@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from needle.agent.backend import TurnOptions, TurnRequest
+from needle.agent.backends.protocol import TurnOptions, TurnRequest
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.chat.conversation import Call, Conversation, Message
-from needle.model.request import allows
+from needle.model.engine.request import allows
 from needle.training.environments.branching import Attempt, Executed
 from needle.training.environments.other_entries import another_entry, similar_values
 from needle.training.environments.sampled_turn import SampledTurn

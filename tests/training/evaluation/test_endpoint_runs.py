@@ -8,7 +8,7 @@ from environment_support import Locker
 from eval_support import ScriptedModel, run, sums, wrong_on
 
 import needle
-from needle.agent.endpoint import client
+from needle.agent.backends.endpoint import client
 from needle.cli import main
 
 

@@ -7,8 +7,8 @@ from live_server import live_server
 from scripted_backend import ScriptedBackend, response
 
 import needle
-from needle.agent.backend import named_tools
-from needle.agent.local_backend import LocalBackend
+from needle.agent.backends.local import LocalBackend
+from needle.agent.backends.protocol import named_tools
 from needle.cli import main
 
 KEY = "test-key"

@@ -6,7 +6,7 @@ import pytest
 
 import needle
 from needle.errors import WeightsError
-from needle.model import loading
+from needle.model.files import loading
 
 MODEL_FILES = {
     "config.json",

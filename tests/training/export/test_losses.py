@@ -8,7 +8,7 @@ from tiny_models import write_model
 
 import needle
 from needle.cli import main
-from needle.model.folder import JUDGE, RECORD, SCORER
+from needle.model.files.folder import JUDGE, RECORD, SCORER
 
 RECORDED = {
     "least_support": {"opening": 0.5, "allowed": 0.2, "required": 0.1},

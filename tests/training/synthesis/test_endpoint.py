@@ -8,7 +8,7 @@ from email.utils import formatdate
 import pytest
 from chat_server import BREAK_OFF, HANG, TOOLS, Reply, chat_server, completion, lines, order_row
 
-from needle.agent.endpoint import client
+from needle.agent.backends.endpoint import client
 from needle.errors import NeedleError
 from needle.training.data import read_examples
 from needle.training.synthesis import synth

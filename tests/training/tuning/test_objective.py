@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from needle.model.decoder import Decoder
-from needle.model.hub import locate
-from needle.model.loading import load_params
+from needle.model.files.hub import locate
+from needle.model.files.loading import load_params
 from needle.model.params import bind
 from needle.training.tuning import lower_states
 from needle.training.tuning.backpropagation import PackedBatch, TrainableModel

@@ -9,8 +9,8 @@ import pytest
 
 import needle
 from needle.model.decoder import Decoder
-from needle.model.hub import locate
-from needle.model.loading import load_params
+from needle.model.files.hub import locate
+from needle.model.files.loading import load_params
 from needle.model.params import bind
 from needle.training.tuning.backpropagation import PackedBatch, TokenTerm, TrainableModel
 from needle.training.tuning.devices import DeviceMesh

@@ -10,12 +10,12 @@ from tuning_support import LAMP, QUICK, lamp_rows
 
 import needle
 from needle import Needle
-from needle.agent.backend import TurnOptions
+from needle.agent.backends.protocol import TurnOptions
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.choosing.gathering import Slate
 from needle.agent.choosing.scorer import Scorer, read_scorer
-from needle.model import hub
-from needle.model.folder import SCORER
+from needle.model.files import hub
+from needle.model.files.folder import SCORER
 from needle.training.data import read_examples
 from needle.training.tuning import held_out, scorer_refitting
 from needle.training.tuning.scorer_refitting import taught_turns, with_habits

@@ -16,17 +16,17 @@ from switch_support import EPISODES, OPTIONS, GuidedSwitch, Switch, pressing, sw
 from tuning_support import adapter_tensors, write_rows
 
 import needle
-from needle.agent.backend import TurnOptions, run_tasks
+from needle.agent.backends.local import LocalBackend
+from needle.agent.backends.protocol import TurnOptions, run_tasks
 from needle.agent.choosing.declines import REASONS, TURN_REASONS
 from needle.agent.choosing.evidence import ARGUMENT_STATES, MEASURES, TURN_STATES
 from needle.agent.choosing.judge import Head, Judge
 from needle.agent.choosing.scorer import Scorer
-from needle.agent.local_backend import LocalBackend
 from needle.agent.retrieval import Selector
 from needle.cli import main
-from needle.model.generation import Token
-from needle.model.hub import locate
-from needle.model.request import Request, Sampling, only_token
+from needle.model.engine.generation import Token
+from needle.model.engine.request import Request, Sampling, only_token
+from needle.model.files.hub import locate
 from needle.training.data import read_examples
 from needle.training.environments.environment import load_environment
 from needle.training.environments.group import Player, sample_group

@@ -9,9 +9,9 @@ from tiny_models import write_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer
 
-from needle.model.hub import locate
-from needle.model.loading import load_params
-from needle.model.names import modules
+from needle.model.files.hub import locate
+from needle.model.files.loading import load_params
+from needle.model.files.names import modules
 from needle.training.environments.group import Group, Rollout
 from needle.training.environments.sampled_turn import SampledTurn
 from needle.training.tuning.backpropagation import PackedBatch, TrainableModel

@@ -1,0 +1,1 @@
+"""Fast decoding: batching, caches, drafts and everything that depends on the processor."""

@@ -1,0 +1,1 @@
+"""A model's files: configs, checkpoints, adapters and the Hub."""

@@ -1,0 +1,133 @@
+"""A decoder's sizes and options, read from a Hugging Face `config.json`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from needle.errors import WeightsError
+from needle.model.files.config_checks import check_sizes, checked_settings
+from needle.model.files.families import Family
+from needle.model.files.folder import read_settings
+from needle.model.files.rope_config import FULL, SLIDING, RopeConfig, read_rope
+
+PRECISIONS = ("bfloat16", "float32", "int8")
+
+
+class AttentionKind(NamedTuple):
+    """All that can differ between the layers of one model."""
+
+    rope: RopeConfig = RopeConfig()
+    window: int | None = None  # a token sees at most this many tokens, itself included
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    vocab_size: int
+    hidden_size: int
+    mlp_size: int
+    num_layers: int
+    num_heads: int
+    num_kv_heads: int
+    head_size: int
+    max_positions: int
+    attention_scale: float
+    full_attention: AttentionKind
+    sliding_attention: AttentionKind = field(default_factory=AttentionKind)
+    sliding_layers: tuple[int, ...] = ()  # the other layers have full attention
+    activation: str = "silu"
+    norm_epsilon: float = 1e-6
+    norm_offset: float = 0.0  # a norm multiplies by its stored weight plus this
+    tied_embeddings: bool = True
+    qkv_bias: bool = False
+    output_bias: bool = False
+    qk_norm: bool = False
+    output_norms: bool = False  # whether the outputs of attention and of the MLP are normalised too
+    fused_mlp: bool = False  # whether checkpoints store the gate and up projections as one matrix
+    embedding_scale: float = 1.0
+    residual_scale: float = 1.0
+    logit_divisor: float = 1.0
+    precision: str = "bfloat16"  # the type of the weight matrices; activations are float32
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise WeightsError(f"precision {self.precision!r} is not one of {', '.join(PRECISIONS)}")
+
+    @property
+    def attention_dtype(self) -> str:
+        """The type of the cached keys and values, and of the products that use them."""
+        return "float32" if self.precision == "float32" else "bfloat16"
+
+    @property
+    def rope_theta(self) -> float:
+        return self.full_attention.rope.theta
+
+    @property
+    def attention_kinds(self) -> tuple[AttentionKind, ...]:
+        return (
+            (self.full_attention, self.sliding_attention) if self.sliding_layers else (self.full_attention,)
+        )
+
+    def attention_kind(self, layer: int) -> AttentionKind:
+        return self.sliding_attention if layer in self.sliding_layers else self.full_attention
+
+    @classmethod
+    def from_hugging_face(
+        cls, settings: dict[str, Any], precision: str = "bfloat16", file: Path | str = "config.json"
+    ) -> "ModelConfig":
+        """`file` is where the settings came from, for error messages."""
+        family, settings = checked_settings(settings, file)
+        try:
+            fields = _common_fields(family, settings, file)
+            if family.has_sliding_layers:
+                fields |= _sliding_fields(settings, file)
+        except KeyError as missing:
+            raise WeightsError(f"{file} has no {missing}") from None
+        return cls(**fields | family.fixed, precision=precision)
+
+
+def read_config(folder: Path, precision: str = "bfloat16") -> ModelConfig:
+    return ModelConfig.from_hugging_face(
+        read_settings(folder, "config.json"), precision, folder / "config.json"
+    )
+
+
+def _common_fields(family: Family, settings: dict[str, Any], file: Path | str) -> dict[str, Any]:
+    hidden, heads = settings["hidden_size"], settings["num_attention_heads"]
+    head_size = settings.get("head_dim", hidden // heads)
+    check_sizes(settings, head_size, file)
+    default_scale = settings.get("query_pre_attn_scalar", head_size) ** -0.5
+    return {
+        "vocab_size": settings["vocab_size"],
+        "hidden_size": hidden,
+        "mlp_size": settings[family.mlp_size_key],
+        "num_layers": settings["num_hidden_layers"],
+        "num_heads": heads,
+        "num_kv_heads": settings.get("num_key_value_heads", heads),
+        "head_size": head_size,
+        "max_positions": settings["max_position_embeddings"],
+        "attention_scale": settings.get("attention_multiplier", default_scale),
+        "full_attention": AttentionKind(read_rope(settings, FULL, file)),
+        "activation": settings.get(family.activation_key, "silu"),
+        "norm_epsilon": settings.get("rms_norm_eps", 1e-6),
+        "tied_embeddings": settings.get("tie_word_embeddings", False),
+        "qkv_bias": settings.get("attention_bias", False),
+        "output_bias": settings.get("attention_bias", False),
+        "embedding_scale": hidden**0.5
+        if family.scales_embeddings
+        else settings.get("embedding_multiplier", 1.0),
+        "residual_scale": settings.get("residual_multiplier", 1.0),
+        "logit_divisor": settings.get("logits_scaling", 1.0),
+    }
+
+
+def _sliding_fields(settings: dict[str, Any], file: Path | str) -> dict[str, Any]:
+    count, period = settings["num_hidden_layers"], settings["sliding_window_pattern"]
+    types = settings.get("layer_types", [SLIDING if (layer + 1) % period else FULL for layer in range(count)])
+    if len(types) != count:
+        raise WeightsError(
+            f"layer_types in {file} has {len(types)} entries, but num_hidden_layers is {count}"
+        )
+    return {
+        "sliding_attention": AttentionKind(read_rope(settings, SLIDING, file), settings["sliding_window"]),
+        "sliding_layers": tuple(layer for layer, kind in enumerate(types) if kind == SLIDING),
+    }

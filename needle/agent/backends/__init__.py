@@ -1,0 +1,1 @@
+"""What writes a turn: the protocol, the local engine and other programs' endpoints."""

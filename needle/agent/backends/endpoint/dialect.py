@@ -1,0 +1,163 @@
+"""Writes a turn's request in the form that one server accepts, and reads its completion as a response."""
+
+import json
+import re
+import zlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+from needle.agent.backends.endpoint.replies import BadReply, Completion, RejectedRequest, as_object
+from needle.agent.backends.protocol import TurnRequest, named_tools
+from needle.agent.chat.conversation import Call
+from needle.agent.choosing.declines import REASONS, Decline
+from needle.agent.decoding.response import Response, as_meant, call_problem, empty_response, failure
+from needle.agent.results import jsonable
+
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what OpenAI's API allows in a function's name
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The ways in which servers differ. They are learned from a server's replies."""
+
+    limit_field: str = "max_tokens"
+    needs_plain_names: bool = False
+    is_needle: bool = False
+
+    def after_rejection(self, rejection: RejectedRequest, request: TurnRequest) -> "Dialect":
+        """The dialect in which to try the request again. It is this one if no other could help."""
+        if self.limit_field == "max_tokens" and "max_completion_tokens" in str(rejection):
+            return replace(self, limit_field="max_completion_tokens")
+        # The model may have made up a name in an earlier turn, and that episode must be scored too.
+        called = [call.name for message in request.conversation.messages for call in message.calls]
+        names = [*called, *(tool["name"] for tool in request.conversation.tools)]
+        has_odd_name = not all(map(_PLAIN_NAME.fullmatch, names))
+        return replace(self, needs_plain_names=True) if has_odd_name and not self.is_needle else self
+
+    def body(self, request: TurnRequest) -> dict[str, Any]:
+        row, options = request.conversation.to_row(), request.options
+        body: dict[str, Any] = {
+            "messages": [self._message(message) for message in row["messages"]],
+            self.limit_field: options.most_tokens,
+            "temperature": options.sampling.temperature,
+        }
+        # Some servers refuse the remaining fields, so each is sent only when it matters.
+        if (sampling := options.sampling).temperature:
+            drawing = {"seed": options.seed, "top_p": sampling.top_p, "top_k": sampling.top_k}
+            body |= {key: value for key, value in drawing.items() if value is not None}
+        if options.thinking_budget:
+            body["chat_template_kwargs"] = {"enable_thinking": True}
+        if row["tools"]:
+            body["tools"] = [self._function(tool) for tool in row["tools"]]
+            if options.tool_choice != "auto":
+                body["tool_choice"] = self._tool_choice(options.tool_choice)
+            if self.is_needle:  # the tools have been narrowed already
+                body["needle"] = {"max_tools": len(row["tools"])}
+        if self.is_needle and options.thinking_budget:
+            body.setdefault("needle", {})["thinking_budget"] = options.thinking_budget
+        return body
+
+    def response(self, completion: Completion, request: TurnRequest) -> Response:
+        """The calls are checked as a local model's are. Only our own server gives a confidence."""
+        tools, extra = request.conversation.tools, completion.extra
+        timing, raw_text = as_object(extra.get("timing")), extra.get("raw_text")
+        response = empty_response() | {
+            "text": jsonable(
+                raw_text if isinstance(raw_text, str) else completion.text or completion.refusal
+            ),
+            "reasoning": jsonable(completion.reasoning),
+            "confidence": _probability(extra.get("confidence")),
+            **{key: timing[key] for key in ("prefill_tps", "decode_tps") if type(timing.get(key)) is float},
+        }
+        for key in "withdrawn_calls", "rejected_calls":
+            if extra.get(key):
+                response[key] = _extra_calls(extra[key])
+        if (decline := as_object(extra.get("decline"))).get("reason") in REASONS:
+            response["decline"] = {key: jsonable(decline.get(key)) for key in Decline._fields}
+        if extra.get("error_code"):
+            return failure(str(extra["error_code"]), str(extra.get("error")), response)
+        if completion.is_truncated:
+            limit = request.options.max_new_tokens
+            return failure("truncated", f"the turn did not end within max_new_tokens={limit}", response)
+        written = list(map(_parsed_call, completion.tool_calls))
+        if None in written:
+            return failure("malformed_call", "the model wrote a call that cannot be parsed", response)
+        names = {self._name(tool["name"]): tool["name"] for tool in tools}
+        meant = [as_meant(Call(names.get(c.name, c.name), c.arguments), tools) for c in written if c]
+        calls = [call.to_dict() for call in meant]
+        if problem := next(filter(None, (call_problem(call, tools) for call in meant)), None):
+            return failure("invalid_call", problem, response) | {"rejected_calls": calls}
+        if not calls:
+            return response
+        given = extra.get("call_confidences")
+        confidences = given if isinstance(given, list) and len(given) == len(calls) else [None] * len(calls)
+        return response | {
+            "type": "call",
+            "function_calls": calls,
+            "call_confidences": list(map(_probability, confidences)),
+        }
+
+    def _message(self, message: dict[str, Any]) -> dict[str, Any]:
+        """A row's message without the keys that are only Needle's, which strict servers refuse."""
+        sent = {"role": message["role"], "content": message["content"]}
+        if "reasoning" in message:
+            sent["reasoning_content"] = message["reasoning"]
+        if "tool_call_id" in message:
+            sent["tool_call_id"] = _call_id(message["tool_call_id"])
+        if "tool_calls" in message:
+            calls = message["tool_calls"]
+            sent["content"] = message["content"] or None
+            sent["tool_calls"] = [self._function(c["function"]) | {"id": _call_id(c["id"])} for c in calls]
+        return sent
+
+    def _tool_choice(self, choice: str) -> Any:
+        if not named_tools(choice):
+            return choice
+        function = self._function({"name": choice})
+        if self.is_needle:  # a named function means exactly one call, while a local model may write several
+            return {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [function]}}
+        return function
+
+    def _function(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"type": "function", "function": fields | {"name": self._name(fields["name"])}}
+
+    def _name(self, name: str) -> str:
+        if not self.needs_plain_names or _PLAIN_NAME.fullmatch(name):
+            return name
+        # The checksum keeps `a.b` apart from a tool that is called `a_b`.
+        return f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:55]}_{zlib.crc32(name.encode()):08x}"
+
+
+def needs_our_dialect(request: TurnRequest, completion: Completion) -> bool:
+    """Whether our own server, asked in OpenAI's form, may have answered otherwise than a local model."""
+    names, options = [tool["name"] for tool in request.conversation.tools], request.options
+    narrowed_again = completion.extra.get("shown_tools", names) != names
+    return narrowed_again or bool(named_tools(options.tool_choice) or options.thinking_budget)
+
+
+def _call_id(row_id: str) -> str:
+    """Nine letters and digits, which is the only form that Mistral's models accept."""
+    return f"call{row_id.removeprefix('call_'):0>5}"
+
+
+def _parsed_call(function: dict[str, Any]) -> Call | None:
+    """Some servers give the arguments as an object, and some give nothing for a call that has none."""
+    name, arguments = function.get("name"), function.get("arguments") or {}
+    try:
+        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+    except (ValueError, RecursionError):
+        return None
+    # The copy differs if there is NaN, a lone surrogate or deep nesting, none of which could be stored.
+    is_valid = isinstance(name, str) and isinstance(arguments, dict) and jsonable(arguments) == arguments
+    return Call(jsonable(name), arguments) if is_valid else None
+
+
+def _extra_calls(written: Any) -> list[dict[str, Any]]:
+    calls = [_parsed_call(as_object(call)) for call in written] if isinstance(written, list) else [None]
+    if None in calls:
+        raise BadReply('the reply\'s "needle" object has a call that cannot be read')
+    return [call.to_dict() for call in calls if call]
+
+
+def _probability(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value <= 1 else None

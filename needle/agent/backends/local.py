@@ -1,0 +1,297 @@
+"""The backend on our own engine. It renders a prompt, decodes under a grammar and reads the response."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from needle.agent.backends.prompts import Prompts
+from needle.agent.backends.protocol import FinishedTurn, TextPiece, TurnRequest
+from needle.agent.chat.conversation import Conversation
+from needle.agent.choosing.choice import Choice
+from needle.agent.choosing.gathering import Decoding, Writer
+from needle.agent.choosing.withdrawing import checked_turn
+from needle.agent.decoding.answer_format import answer_rules
+from needle.agent.decoding.details import requested_details
+from needle.agent.decoding.drafts import CallDrafter
+from needle.agent.decoding.grammar import TurnConstraint
+from needle.agent.decoding.repetition import RepetitionCheck
+from needle.agent.decoding.response import Response, failure, read_response
+from needle.agent.decoding.text_stream import TextStream
+from needle.agent.decoding.thinking import CannotThink, ThinkingBudget, check_thinks
+from needle.agent.fetch import LoadedModel, shared_model, weights_identity
+from needle.errors import ContextError, ToolError, WeightsError
+from needle.model.engine.request import Constraint, Request
+from needle.model.files.hub import Weights
+
+if TYPE_CHECKING:
+    from needle.model.engine.batching import Batch
+    from needle.model.engine.generation import Generation
+
+MAX_CONTEXT = 8192
+_MOST_WAITING = 32  # requests that cannot join the batch yet, and that a later turn may pass
+_MOST_WEIGHING = 4  # turns past their first round at once: each has many requests, and holds two caches
+
+
+class _UnknownToken(ValueError):
+    pass
+
+
+_ERROR_CODES: dict[type[Exception], str] = {
+    ContextError: "context_overflow",
+    ToolError: "bad_tools",
+    CannotThink: "cannot_think",
+    WeightsError: "bad_conversation",  # the chat template refuses it
+    _UnknownToken: "bad_logit_bias",
+}
+
+
+@dataclass(eq=False)
+class _Turn:
+    """A turn while it is decoded. Its `steps` ask for one round of requests at a time."""
+
+    request: TurnRequest
+    stream: TextStream
+    steps: Decoding[tuple[Response, "Generation"]]
+    choice: Choice | None
+    round: list["Generation | None"] = field(default_factory=list)  # None for each that has not finished
+    rounds: int = 0  # that have finished
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.request.cancelled is not None and self.request.cancelled.is_set()
+
+    def pieces(self, generation: "Generation") -> Iterator[TextPiece]:
+        """With a choice, only the words that the model wrote first can be streamed before it is made."""
+        if self.choice is None:
+            yield from self.stream.new_pieces(generation.ids, lambda words: words)
+        elif not self.rounds:
+            yield from self.stream.new_pieces(generation.ids, partial(self.choice.settled_words, generation))
+
+
+class _Job(NamedTuple):
+    turn: _Turn
+    place: int  # in its round
+    request: Request
+
+
+class LocalBackend:
+    """The weights load on first use. To run weights that are already in memory, assign `model`."""
+
+    def __init__(
+        self,
+        weights: Weights = None,
+        *,
+        constrained: bool = True,
+        quantize: str | None = None,
+        max_context: int = MAX_CONTEXT,
+    ):
+        self._weights = weights
+        self._constrained = constrained
+        self._quantize = quantize
+        self._max_context = max_context
+
+    @cached_property
+    def model(self) -> LoadedModel:
+        return shared_model(self._weights, self._quantize)
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return weights_identity(self._weights) | {"quantize": self._quantize}
+
+    @cached_property
+    def _prompts(self) -> Prompts:
+        return Prompts(self.model.format, min(self._max_context, self.model.engine.config.max_positions))
+
+    def count_tokens(self, text: str) -> int:
+        return len(self.model.format.tokenizer.encode(text.encode(errors="replace").decode()))
+
+    def fits(self, conversation: Conversation, max_new_tokens: int) -> bool:
+        try:
+            self._prompts.ids(conversation, max_new_tokens)
+        except ContextError:
+            return False
+        return True
+
+    def generate(self, requests: Iterable[TurnRequest | None]) -> Iterator[TextPiece | FinishedTurn]:
+        batch = self.model.engine.batch()
+        unread = iter(requests)
+        waiting: list[_Job] = []
+        running: dict[Generation, _Job] = {}
+        while True:
+            yield from _drop_cancelled(batch, waiting, running)
+            later = dict.fromkeys(j.turn for j in (*running.values(), *waiting) if j.turn.rounds)
+            served = set(islice(later, _MOST_WEIGHING))
+            ready = (
+                j for j in waiting if j.turn in served or (j.turn not in later and len(later) == len(served))
+            )
+            if job := next((job for job in ready if batch.has_room(job.request)), None):
+                waiting[:] = [each for each in waiting if each is not job]
+                running[batch.add(job.request)] = job
+            elif len(waiting) < _MOST_WAITING and (request := next(unread, None)):
+                yield from self._begin(request, waiting)
+            elif running:
+                for generation in batch.step():
+                    turn, place, _ = running[generation]
+                    yield from turn.pieces(generation)
+                    if generation.finished:
+                        del running[generation]
+                        turn.round[place] = generation
+                        if all(turn.round):
+                            turn.rounds += 1
+                            yield from _advance(turn, turn.round, waiting)
+            else:
+                return
+
+    def _begin(self, request: TurnRequest, waiting: list[_Job]) -> Iterator[TextPiece | FinishedTurn]:
+        try:
+            yield from _advance(self._new_turn(request), None, waiting)
+        except tuple(_ERROR_CODES) as error:
+            code = next(code for kind, code in _ERROR_CODES.items() if isinstance(error, kind))
+            yield FinishedTurn(request, failure(code, str(error)))
+
+    def _new_turn(self, turn: TurnRequest) -> _Turn:
+        options = turn.options
+        vocab_size = self.model.engine.config.vocab_size
+        for token, _ in options.penalties.bias if options.penalties else ():
+            if not 0 <= token < vocab_size:
+                raise _UnknownToken(f"there is no token {token}: the model has {vocab_size:,} tokens")
+        if thinking := options.thinking_budget > 0:
+            check_thinks(self.model.format)
+        prompt = self._prompts.ids(
+            turn.conversation, 1 if options.shorten_to_fit else options.most_tokens, thinking
+        )
+        tools = _callable_tools(turn)
+        stream = TextStream(turn, self.model.format, can_call=bool(tools))
+        writer = Writer(
+            self.model,
+            tools,
+            lambda tools, first_tokens: self._request(turn, prompt, tools, stream, first_tokens),
+            partial(self._read, turn),
+            may_answer=options.tool_choice == "auto",
+            is_constrained=self._constrained,
+        )
+        # Only the model can write an answer of a given form, and training needs what it wrote.
+        scorer = (
+            self.model.scorer
+            if tools and not (options.as_written or options.answer_schema or options.return_generation)
+            else None
+        )
+        choice = Choice(scorer, writer, turn) if scorer else None
+        return _Turn(turn, stream, self._steps(turn, writer, stream, choice), choice)
+
+    def _steps(
+        self, turn: TurnRequest, writer: Writer, stream: TextStream, choice: Choice | None
+    ) -> Decoding[tuple[Response, "Generation"]]:
+        [generation] = yield [replace(writer.request(writer.tools, ()), hold_cache=choice is not None)]
+        response = writer.read(generation, writer.tools)
+        if choice and response["success"]:
+            response, generation = yield from choice.respond(generation, response, stream.has_sent_words)
+        else:
+            response, generation = yield from checked_turn(writer, turn, generation, response)
+        return response | requested_details(generation, response, turn.options, self.model.format), generation
+
+    def _request(
+        self,
+        turn: TurnRequest,
+        prompt: Sequence[int],
+        tools: Sequence[dict[str, Any]],
+        stream: TextStream,
+        first_tokens: Sequence[int] = (),
+    ) -> Request:
+        chat_format, options = self.model.format, turn.options
+        max_new_tokens = min(options.most_tokens, self._prompts.context - len(prompt))
+        constraint: Constraint | None = self._constraint(turn, tools, first_tokens)
+        if options.thinking_budget:
+            # If the context cuts the turn short, the answer gets what it asked for, or else half.
+            budget = min(
+                options.thinking_budget, max(max_new_tokens - options.max_new_tokens, max_new_tokens // 2)
+            )
+            constraint = ThinkingBudget(constraint, chat_format, self.model.engine.config.vocab_size, budget)
+        repeats = RepetitionCheck(chat_format.tokenizer, prompt, max_new_tokens)
+        judge = self.model.judge if tools and options.tool_choice == "auto" else None
+        request = Request(
+            prompt,
+            max_new_tokens,
+            seed=_turn_seed(options.seed, prompt),
+            sampling=options.sampling,
+            constraint=constraint,
+            drafter=CallDrafter(chat_format, prompt, turn.conversation),
+            watch=chat_format.openings,
+            processor=options.penalties,
+            should_stop=lambda output: repeats(output) or stream.has_stop_string(output),
+            keep_masks=options.return_generation,
+            alternatives=options.top_logprobs or 0,
+            state_layers=judge.layers if judge else (),
+            adapter=self.model.adapter,
+        )
+        return options.adapt_request(request) if options.adapt_request else request
+
+    def _constraint(
+        self, turn: TurnRequest, tools: Sequence[dict[str, Any]], first_tokens: Sequence[int]
+    ) -> TurnConstraint | None:
+        options = turn.options
+        is_free = options.tool_choice == "auto" and len(tools) == len(turn.conversation.tools)
+        if is_free and not (self._constrained or options.one_call or options.answer_schema):
+            return None
+        return self.model.grammars.start(
+            tools,
+            "none" if not tools else "auto" if options.tool_choice == "auto" else "required",
+            first_tokens,
+            one_call=options.one_call,
+            thinking=options.thinking_budget > 0,
+            shows_tools=bool(turn.conversation.tools),
+            answer=answer_rules(options.answer_schema) if options.answer_schema else None,
+        )
+
+    def _read(self, turn: TurnRequest, generation: "Generation", tools: Sequence[dict[str, Any]]) -> Response:
+        if error := getattr(generation.request.constraint, "error", None):
+            return failure("bad_tools", f"the grammar failed while decoding: {error}")
+        return read_response(
+            generation, tools, self.model.format, turn.options.stop, turn.options.answer_schema
+        )
+
+
+def _advance(turn: _Turn, finished: Any, waiting: list[_Job]) -> Iterator[TextPiece | FinishedTurn]:
+    """Give the turn its finished round, and queue its next one."""
+    try:
+        while not (requests := turn.steps.send(finished)):
+            finished = []
+    except StopIteration as end:
+        response, generation = end.value
+        yield from turn.stream.last_pieces(generation.ids, response)
+        yield FinishedTurn(turn.request, response)
+        return
+    turn.round = [None] * len(requests)
+    jobs = [_Job(turn, place, request) for place, request in enumerate(requests)]
+    # A turn that has begun to weigh goes on first, since it holds its caches until it ends.
+    at = 0 if turn.rounds > 1 else len(waiting)
+    waiting[at:at] = jobs
+
+
+def _callable_tools(turn: TurnRequest) -> list[dict[str, Any]]:
+    choice, allowed = turn.options.tool_choice, turn.options.allowed_tools
+    return [
+        tool
+        for tool in (() if choice == "none" else turn.conversation.tools)
+        if choice in ("auto", "required", tool["name"]) and (allowed is None or tool["name"] in allowed)
+    ]
+
+
+def _drop_cancelled(
+    batch: "Batch", waiting: list[_Job], running: dict["Generation", _Job]
+) -> Iterator[FinishedTurn]:
+    dropped = dict.fromkeys(job.turn for job in (*running.values(), *waiting) if job.turn.is_cancelled)
+    for generation in [generation for generation, job in running.items() if job.turn in dropped]:
+        batch.remove(generation)
+        del running[generation]
+    waiting[:] = [job for job in waiting if job.turn not in dropped]
+    for turn in dropped:
+        yield FinishedTurn(turn.request, failure("cancelled", "the request was cancelled"))
+
+
+def _turn_seed(seed: int, prompt: Sequence[int]) -> int:
+    """Each turn gets its own random numbers, and they do not depend on what else is in the batch."""
+    return int.from_bytes(hashlib.blake2b(repr((seed, prompt)).encode(), digest_size=4).digest())
