@@ -12,7 +12,8 @@ import time
 from pathlib import Path
 
 from needle.agent.backends.local import LocalBackend
-from needle.agent.backends.protocol import TurnOptions, respond_all
+from needle.agent.backends.protocol import TurnOptions
+from needle.agent.backends.routines import respond_all
 from needle.agent.chat.conversation import Call
 from needle.agent.choosing.candidates import Candidate
 from needle.agent.retrieval import Selector

@@ -10,7 +10,8 @@ import argparse
 import time
 
 from needle.agent.backends.local import LocalBackend
-from needle.agent.backends.protocol import TurnOptions, run_tasks
+from needle.agent.backends.protocol import TurnOptions
+from needle.agent.backends.routines import run_routines
 from needle.agent.retrieval import Selector
 from needle.model.engine.request import Sampling
 from needle.training.environments.environment import load_environment
@@ -35,7 +36,7 @@ def main():
         tasks = read_tasks(f"{name}/{split}")[:count]
         episodes = (Episode(environment, task, n) for task in tasks for n in range(args.samples))
         plays = (episode.play(backend, Selector(), options, overlap=True) for episode in episodes)
-        return list(run_tasks(backend, plays, at_once))
+        return list(run_routines(backend, plays, at_once))
 
     rows, rates = [("", "episodes", "calls", "successes", "seconds", "episodes a minute")], []
     for way, at_once in WAYS.items():

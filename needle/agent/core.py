@@ -11,7 +11,8 @@ from numbers import Integral
 from typing import Any, Self
 
 from needle.agent.backends.local import MAX_CONTEXT, LocalBackend
-from needle.agent.backends.protocol import Backend, TextPiece, TurnOptions, respond_all
+from needle.agent.backends.protocol import Backend, TextPiece, TurnOptions
+from needle.agent.backends.routines import respond_all
 from needle.agent.catalogue import build_catalogue, catalogue_from
 from needle.agent.chat.conversation import Conversation, Message
 from needle.agent.choosing.confirmation import check_choice_settings

@@ -5,7 +5,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from needle.agent.backends.protocol import Backend, TurnOptions, TurnRequest, named_tools, with_shown_tools
+from needle.agent.backends.protocol import Backend, TurnOptions, TurnRequest, named_tools
+from needle.agent.backends.routines import with_shown_tools
 from needle.agent.chat.arguments import ArgumentTidier
 from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.choosing.confirmation import WrittenTurn, before_its_condition

@@ -16,7 +16,8 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from needle.agent.backends.local import LocalBackend
-from needle.agent.backends.protocol import TurnOptions, respond_all
+from needle.agent.backends.protocol import TurnOptions
+from needle.agent.backends.routines import respond_all
 from needle.agent.catalogue import build_catalogue
 from needle.agent.chat.call_syntax import TOOL_CALL_JSON
 from needle.agent.chat.conversation import Call, Conversation, Message

@@ -4,7 +4,8 @@ import json
 
 from scripted_backend import ScriptedBackend, response
 
-from needle.agent.backends.protocol import TurnOptions, run_tasks
+from needle.agent.backends.protocol import TurnOptions
+from needle.agent.backends.routines import run_routines
 from needle.agent.retrieval import Selector
 from needle.training.environments.environment import load_environment
 from needle.training.environments.episode import Episode
@@ -59,7 +60,9 @@ def play_all(cls, rows, reply=careful, samples=1, **options):
     backend = reply if hasattr(reply, "generate") else ScriptedBackend(reply)
     environment = load_environment(cls)
     episodes = [Episode(environment, task, n) for task in read_tasks(rows) for n in range(samples)]
-    return list(run_tasks(backend, (e.play(backend, Selector(), TurnOptions(), **options) for e in episodes)))
+    return list(
+        run_routines(backend, (e.play(backend, Selector(), TurnOptions(), **options) for e in episodes))
+    )
 
 
 def play(cls, reply=careful, row=None, **options):

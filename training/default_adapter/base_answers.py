@@ -6,7 +6,8 @@ from dataclasses import replace
 from random import Random
 
 from needle.agent.backends.local import LocalBackend
-from needle.agent.backends.protocol import TurnOptions, respond_all
+from needle.agent.backends.protocol import TurnOptions
+from needle.agent.backends.routines import respond_all
 from needle.agent.chat.conversation import Conversation, Message
 from needle.agent.choosing.answers import sound_part
 from needle.agent.choosing.brevity import briefly, has_said_enough

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from tqdm.auto import tqdm
 
 from needle.agent.backends.local import LocalBackend
-from needle.agent.backends.protocol import run_tasks
+from needle.agent.backends.routines import run_routines
 from needle.agent.chat.conversation import Conversation
 from needle.agent.choosing.evidence import grounds
 from needle.agent.choosing.judge import Judge
@@ -95,7 +95,7 @@ def _stored_slates(
 ) -> Iterator[LabelledSlate]:
     for name, group in tqdm(groups.items(), unit="group"):
         if not (path := folder / f"{name}.json").exists():
-            slates = [slate for each in run_tasks(backend, group(), _AT_ONCE) for slate in each]
+            slates = [slate for each in run_routines(backend, group(), _AT_ONCE) for slate in each]
             replace_file(path, _SLATES.dump_json(slates))
         yield from _SLATES.validate_json(path.read_bytes())
 

@@ -13,7 +13,8 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from needle.agent.backends.protocol import Task, TurnOptions
+from needle.agent.backends.protocol import TurnOptions
+from needle.agent.backends.routines import Routine
 from needle.agent.chat.conversation import Conversation, Message
 from needle.agent.choosing.candidates import FIRST, Candidate, is_rash
 from needle.agent.choosing.situation import Situation
@@ -37,7 +38,7 @@ _MISTAKES = 0.3  # how often a wrong read is followed, so that the scorer also l
 _SURE = math.log(0.8)  # a turn that is likelier is seldom weighed, so it only teaches the first look
 _OPTIONS = TurnOptions(return_slate=True)
 
-Group = Callable[[], list[Task[list[LabelledSlate]]]]  # tasks that are decoded and stored together
+Group = Callable[[], list[Routine[list[LabelledSlate]]]]  # decoded and stored together
 
 
 def groups(folder: Path) -> dict[str, Group]:
@@ -51,14 +52,14 @@ def groups(folder: Path) -> dict[str, Group]:
     return found
 
 
-def _requests(requests: Iterator[LabelledRequest]) -> list[Task[list[LabelledSlate]]]:
-    def task(request: LabelledRequest) -> Task[list[LabelledSlate]]:
+def _requests(requests: Iterator[LabelledRequest]) -> list[Routine[list[LabelledSlate]]]:
+    def routine(request: LabelledRequest) -> Routine[list[LabelledSlate]]:
         return [(yield from _slate(request.conversation, partial(fits_request, request)))]
 
-    return list(map(task, requests))
+    return list(map(routine, requests))
 
 
-def _slate(conversation: Conversation, is_right: Callable[[Candidate], bool]) -> Task[LabelledSlate]:
+def _slate(conversation: Conversation, is_right: Callable[[Candidate], bool]) -> Routine[LabelledSlate]:
     """Gathering takes most of the time, so it is done only for the turns that may come to need it."""
     slate = yield from labelled_slate(conversation, is_right, replace(_OPTIONS, candidates=1))
     first, *declines = slate.candidates or [Candidate(FIRST)]
@@ -96,11 +97,11 @@ def _public(folder: Path, name: str, count: int) -> Iterator[LabelledRequest]:
     return islice(Random(name).sample(requests, len(requests)), count)
 
 
-def _conversations(name: str) -> list[Task[list[LabelledSlate]]]:
+def _conversations(name: str) -> list[Routine[list[LabelledSlate]]]:
     return list(map(_conversation, applications.tasks(applications.TRAINING, name)))
 
 
-def _conversation(task: Mapping[str, Any]) -> Task[list[LabelledSlate]]:
+def _conversation(task: Mapping[str, Any]) -> Routine[list[LabelledSlate]]:
     """Follows a right candidate if there is one, and otherwise the reference."""
     goal, rng, slates = Goal(task), Random(task["id"]), []
     conversation = goal.opening()

@@ -1,6 +1,6 @@
 """One attempt at one task: the agent's own loop, on a new instance of the environment.
 
-`Episode.play` is a generator for `run_tasks`. It yields a request for every model turn and is sent the
+`Episode.play` is a generator for `run_routines`. It yields a request for every model turn and is sent the
 response, so a caller that wraps it can record, replay or replace any turn.
 """
 
@@ -78,8 +78,8 @@ class Episode:
     ) -> Generator[Any, Any, "Episode"]:
         """Yields each `TurnRequest`, takes its response, and returns this episode.
 
-        With `overlap`, it also yields a `Future` while the environment is slow, so that `run_tasks` can go on
-        with other episodes. A caller that wraps the generator must then pass those on.
+        With `overlap`, it also yields a `Future` while the environment is slow, so that `run_routines` can
+        go on with other episodes. A caller that wraps the generator must then pass those on.
         `confirm_below` is as in `Needle`, except that by default nothing is asked.
         """
         if self._instance:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from needle.agent.backends.protocol import Backend, TurnOptions, TurnRequest
-from needle.agent.backends.protocol import Task as Turns
+from needle.agent.backends.routines import Routine
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.decoding.response import Response, calls_of, empty_response
 from needle.agent.retrieval import Selector
@@ -24,7 +24,7 @@ from needle.training.environments.tasks import Task
 _OPEN_BRANCH_EVERY = 4  # so that a long list cannot use up the branches when another decision is wrong
 
 # Gives the response to an episode's request, with or without the model.
-TurnSource = Callable[[Episode, TurnRequest], Turns[Any]]
+TurnSource = Callable[[Episode, TurnRequest], Routine[Any]]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Player:
     tool_timeout: float
     cuts_answers: bool  # true if the reward cannot read the last answer, so that decoding it would be wasted
 
-    def play(self, task: Task, sample: int, source: TurnSource) -> Turns[Episode]:
+    def play(self, task: Task, sample: int, source: TurnSource) -> Routine[Episode]:
         episode = Episode(self.environment, task, sample)
         playing = episode.play(self.backend, self.selector, self.options, self.max_steps, self.tool_timeout)
         response = None
@@ -53,7 +53,7 @@ class Player:
 
     def sample(
         self, episode: Episode, request: TurnRequest, branch: Branch | None = None
-    ) -> Turns[tuple[Response, SampledTurn | None]]:
+    ) -> Routine[tuple[Response, SampledTurn | None]]:
         is_last_exchange = len(episode.stop_reasons) == len(episode.task.follow_ups)
         return sample_turn(request, self.format, branch, self.cuts_answers and is_last_exchange)
 
@@ -96,7 +96,7 @@ class Group:
         return bool(rewards) and not same_reward(min(rewards), max(rewards))
 
 
-def sample_group(player: Player, task: Task, samples: int, branches: int) -> Turns[Group]:
+def sample_group(player: Player, task: Task, samples: int, branches: int) -> Routine[Group]:
     """The episodes run one after another, so that each can reuse the tokens of those before it."""
     group, sampler = Group(task), _GroupSampler(player, task)
     for _ in range(samples):
@@ -123,12 +123,12 @@ class _GroupSampler:
 
     def rollout(
         self, faults: list[str], path: Path = (), branch: Branch | None = None
-    ) -> Turns[Rollout | None]:
+    ) -> Routine[Rollout | None]:
         """Play an episode that repeats `path` and takes `branch`. Its tools run even in a repeated turn."""
         turns: list[SampledTurn] = []
         starts: list[int] = []  # for each turn, the number of calls that were executed before it
 
-        def source(episode: Episode, request: TurnRequest) -> Turns[Response]:
+        def source(episode: Episode, request: TurnRequest) -> Routine[Response]:
             calls, index = _executed(episode), len(turns)
             if branch and index > len(path) and any(call.failed for call in calls[starts[len(path)] :]):
                 return empty_response()  # a branch that runs into an error is not worth following

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from needle.agent.backends.protocol import Task, TurnRequest
+from needle.agent.backends.protocol import TurnRequest
+from needle.agent.backends.routines import Routine
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.decoding.response import Response, calls_of
 from needle.model.engine.request import Constraint, Request, allows, single_token_mask
@@ -48,7 +49,7 @@ class Branch(NamedTuple):
 
 def sample_turn(
     request: TurnRequest, chat_format: ChatFormat, branch: Branch | None = None, cut_answer: bool = False
-) -> Task[tuple[Response, SampledTurn | None]]:
+) -> Routine[tuple[Response, SampledTurn | None]]:
     """The response and its record. There is no record if nothing was decoded, as when the prompt is too long.
 
     With `cut_answer`, a turn that begins with words ends after their first token.

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from needle.agent.backends.protocol import Task, TurnOptions, run_tasks
+from needle.agent.backends.protocol import TurnOptions
+from needle.agent.backends.routines import Routine, run_routines
 from needle.agent.catalogue import Catalogue
 from needle.agent.chat.conversation import Conversation
 from needle.agent.decoding.response import Response
@@ -44,7 +45,7 @@ def play_episodes(
 ) -> Iterator[dict[str, Any]]:
     """Each episode's record, in the order that they finish."""
 
-    def episode(index: int, case: Case) -> Task[dict[str, Any]]:
+    def episode(index: int, case: Case) -> Routine[dict[str, Any]]:
         given, played = _split_off_context(case.conversation)
         offered = functions or replaying_functions(played)
         # Each episode has its own executor, so that a call that hangs in one does not fail the others.
@@ -68,10 +69,10 @@ def play_episodes(
 
     # Real functions may share state, so their episodes must not overlap.
     at_once = 1 if functions else _REPLAYED_AT_ONCE
-    return run_tasks(job.backend, (episode(*numbered) for numbered in cases), at_once)
+    return run_routines(job.backend, (episode(*numbered) for numbered in cases), at_once)
 
 
-def _play(run: Run, history: History, executor: Executor, options: TurnOptions) -> Task[Response]:
+def _play(run: Run, history: History, executor: Executor, options: TurnOptions) -> Routine[Response]:
     while need := run.need:
         if isinstance(need, TurnNeeded):
             request = history.request(need.text, options, run)

@@ -9,7 +9,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from needle.agent.backends.protocol import Backend, TurnOptions, respond_all
+from needle.agent.backends.protocol import Backend, TurnOptions
+from needle.agent.backends.routines import respond_all
 from needle.agent.catalogue import Catalogue, catalogue_from
 from needle.agent.chat.conversation import Conversation
 from needle.agent.decoding.response import without_internals

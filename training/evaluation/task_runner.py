@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from needle.agent.backends.protocol import Task as Turns
-from needle.agent.backends.protocol import run_tasks
+from needle.agent.backends.routines import Routine, run_routines
 from needle.agent.results import jsonable
 from needle.training.environments.environment import MAX_INSTANCES, Environment
 from needle.training.environments.episode import Episode
@@ -47,7 +46,7 @@ def evaluate_tasks(
         # are neighbours, so that they are in one batch and share their prompt.
         left = np.flatnonzero(chosen.repeat(samples) & ~folder.recorded(TASK_EPISODES)).tolist()
 
-        def play(index: int) -> Turns[dict[str, Any]]:
+        def play(index: int) -> Routine[dict[str, Any]]:
             number, sample = divmod(index, samples)
             task = replace(tasks[number], system=tasks[number].system or job.system)
             episode = yield from Episode(environment, task, sample).play(
@@ -69,7 +68,7 @@ def evaluate_tasks(
             return entry | {"failed_episode": record} if is_failure else entry
 
         at_once = environment.setting("max_instances", MAX_INSTANCES)
-        records = run_tasks(job.backend, map(play, left), at_once)
+        records = run_routines(job.backend, map(play, left), at_once)
         job.record(folder, TASK_EPISODES, records, int(chosen.sum()) * samples, len(left))
         return TaskEvaluation.finish(folder)
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from needle.agent.backends.protocol import Task as Turns
 from needle.agent.backends.protocol import TurnRequest
+from needle.agent.backends.routines import Routine
 from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.decoding.response import Response
 from needle.training.environments.episode import Episode
@@ -56,10 +56,10 @@ class DaggerSchedule(RolloutSchedule):
         return Step([turn for each in turns for turn in each], metrics)
 
 
-def _label(player: Player, task: Task, by_model: bool) -> Turns[_Labelled]:
+def _label(player: Player, task: Task, by_model: bool) -> Routine[_Labelled]:
     states: list[Conversation] = []
 
-    def source(episode: Episode, request: TurnRequest) -> Turns[Response | None]:
+    def source(episode: Episode, request: TurnRequest) -> Routine[Response | None]:
         if (label := episode.reference_turn()) is None:
             return None
         seen = episode.conversation

@@ -9,7 +9,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from needle.agent.backends.local import LocalBackend
-from needle.agent.backends.protocol import TurnOptions, respond_all
+from needle.agent.backends.protocol import TurnOptions
+from needle.agent.backends.routines import respond_all
 from needle.agent.chat.conversation import Call, Conversation
 from needle.agent.choosing.declines import REASONS, Decline
 from needle.agent.choosing.evidence import MEASURES, Ground, Written, grounds

@@ -10,7 +10,8 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from needle.agent.backends.protocol import Task, TurnOptions, TurnRequest
+from needle.agent.backends.protocol import TurnOptions, TurnRequest
+from needle.agent.backends.routines import Routine
 from needle.agent.chat.conversation import Call
 from needle.agent.choosing.results import read_result
 from needle.agent.decoding.response import Response
@@ -68,7 +69,7 @@ def on_tasks(model: LoadedModel, split: TaskSplit, selector: Selector, settings:
     return Refitted(replace(model, scorer=scorer), verdicts)
 
 
-def _recorded(playing: Task[Episode], exchanges: list[_Exchange]) -> Task[None]:
+def _recorded(playing: Routine[Episode], exchanges: list[_Exchange]) -> Routine[None]:
     with closing(playing), suppress(StopIteration):
         need = next(playing)
         while True:

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
 
-from needle.agent.backends.protocol import Task, TurnOptions, TurnRequest
+from needle.agent.backends.protocol import TurnOptions, TurnRequest
+from needle.agent.backends.routines import Routine
 from needle.agent.chat.conversation import Conversation
 from needle.agent.choosing.candidates import Candidate, at_first_look
 from needle.agent.choosing.features import features
@@ -27,7 +28,7 @@ class LabelledSlate(NamedTuple):
 
 def labelled_slate(
     conversation: Conversation, is_right: Callable[[Candidate], bool], options: TurnOptions
-) -> Task[LabelledSlate]:
+) -> Routine[LabelledSlate]:
     """`options` must have `return_slate`. The slate is empty if the turn failed."""
     candidates = (yield TurnRequest(conversation, options)).get("slate", [])
     return LabelledSlate(conversation, candidates, [is_right(each) for each in candidates], options.read_only)

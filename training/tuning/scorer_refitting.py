@@ -8,7 +8,8 @@ from random import Random
 from typing import NamedTuple, TypeVar
 
 from needle.agent.backends.local import MAX_CONTEXT
-from needle.agent.backends.protocol import Task, TurnOptions, run_tasks
+from needle.agent.backends.protocol import TurnOptions
+from needle.agent.backends.routines import Routine, run_routines
 from needle.agent.catalogue import Catalogue
 from needle.agent.chat.chat_format import ChatFormat
 from needle.agent.choosing.answers import sound_part
@@ -67,7 +68,7 @@ def refit_scorer(
     backend = backend_on(replace(model, scorer=start), max_context)
     turns = _sample(turns, _MOST_LOOKS)
 
-    def slate(place: int, candidates: int) -> Task[tuple[int, LabelledSlate]]:
+    def slate(place: int, candidates: int) -> Routine[tuple[int, LabelledSlate]]:
         request, _, options = turns[place]
         shown = request.conversation
         is_right = partial(fits_request, request, matcher=Matcher(shown.tools, catalogue))
@@ -77,7 +78,7 @@ def refit_scorer(
         return place, (yield from labelled_slate(shown, is_right, options))
 
     def slates(places: Iterable[int], candidates: int) -> dict[int, LabelledSlate]:
-        found = dict(run_tasks(backend, (slate(place, candidates) for place in sorted(places))))
+        found = dict(run_routines(backend, (slate(place, candidates) for place in sorted(places))))
         return {place: found[place] for place in sorted(found) if found[place].candidates}
 
     looks = slates(range(len(turns)), 1)

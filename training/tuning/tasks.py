@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from needle.agent.backends.local import MAX_CONTEXT
-from needle.agent.backends.protocol import Backend, run_tasks
-from needle.agent.backends.protocol import Task as Turns
+from needle.agent.backends.protocol import Backend
+from needle.agent.backends.routines import Routine, run_routines
 from needle.errors import DataError
 from needle.training.data.values import plain
 from needle.training.environments.environment import MAX_INSTANCES, Environment
@@ -31,9 +31,9 @@ class TaskSplit:
     def max_context(self) -> int:
         return self.environment.setting("max_context", MAX_CONTEXT)
 
-    def play_all(self, backend: Backend, plays: Iterable[Turns[_Value]]) -> Iterator[_Value]:
+    def play_all(self, backend: Backend, plays: Iterable[Routine[_Value]]) -> Iterator[_Value]:
         """Run episodes side by side, but no more of them than the environment allows."""
-        return run_tasks(backend, plays, self.environment.setting("max_instances", MAX_INSTANCES))
+        return run_routines(backend, plays, self.environment.setting("max_instances", MAX_INSTANCES))
 
     def identity(self) -> dict[str, Any]:
         """The counts, the environment's name and hashes of the tasks and the code, for a resumed run."""

@@ -4,18 +4,13 @@ The agent and evaluation reach a model only through this protocol. `LocalBackend
 """
 
 import threading
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from needle.agent.chat.conversation import Conversation
 from needle.agent.decoding.response import Response
-from needle.agent.retrieval import Narrowed, Selector
 from needle.model.engine.request import GREEDY, Penalties, Request, Sampling
-
-_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -91,76 +86,5 @@ class Backend(Protocol):
     def count_tokens(self, text: str) -> int: ...
 
 
-# A task yields a request, is sent its response, and finally returns a value. It may also yield a future, and
-# is then resumed once that is done.
-Task = Generator[TurnRequest | Future[Any], Any, _Value]
-
-
-def run_tasks(backend: Backend, tasks: Iterable[Task[_Value]], most_at_once: int = 64) -> Iterator[_Value]:
-    """Runs tasks side by side, so that their turns are batched. Yields each one's value when it ends."""
-    unstarted = iter(tasks)
-    running: set[Task[_Value]] = set()
-    ready: deque[TurnRequest] = deque()
-    parked: dict[Task[_Value], Future[Any]] = {}
-    values: deque[_Value] = deque()
-
-    def advance(task: Task[_Value], response: Any) -> None:
-        try:
-            need = task.send(response)
-        except StopIteration as stop:
-            running.remove(task)
-            values.append(stop.value)
-            return
-        if isinstance(need, Future):
-            parked[task] = need
-        else:
-            ready.append(replace(need, sender=task))
-
-    def requests() -> Iterator[TurnRequest | None]:
-        while True:
-            for done in [task for task, future in parked.items() if future.done()]:
-                advance(done, parked.pop(done).result())
-            while not ready and len(running) < most_at_once and (task := next(unstarted, None)):
-                running.add(task)
-                advance(task, None)
-            if len(parked) == len(running):  # the backend has nothing to do
-                return
-            yield ready.popleft() if ready else None
-
-    try:
-        while True:
-            for event in backend.generate(requests()):
-                if isinstance(event, FinishedTurn):
-                    advance(event.request.sender, event.response)
-                while values:
-                    yield values.popleft()
-            while values:
-                yield values.popleft()
-            if not running:
-                return
-            wait(parked.values(), return_when=FIRST_COMPLETED)
-    finally:
-        for task in running:  # so that a job that is stopped closes its environments
-            task.close()
-
-
-def respond_all(
-    backend: Backend, selector: Selector, conversations: Iterable[Conversation], options: TurnOptions
-) -> Iterator[tuple[int, Response]]:
-    """The next turn of each conversation, with its position in the input, in the order that they finish."""
-
-    def task(position: int, conversation: Conversation) -> Task[tuple[int, Response]]:
-        shown = selector.narrow(conversation, named_tools(options.tool_choice))
-        return position, with_shown_tools((yield TurnRequest(shown, options)), shown)
-
-    return run_tasks(backend, (task(*numbered) for numbered in enumerate(conversations)))
-
-
 def named_tools(tool_choice: str) -> list[str]:
     return [] if tool_choice in ("auto", "none", "required") else [tool_choice]
-
-
-def with_shown_tools(response: Response, conversation: Conversation) -> Response:
-    if not isinstance(conversation, Narrowed):
-        return response
-    return response | {"shown_tools": [tool["name"] for tool in conversation.tools]}

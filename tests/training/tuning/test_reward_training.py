@@ -17,7 +17,8 @@ from tuning_support import adapter_tensors, write_rows
 
 import needle
 from needle.agent.backends.local import LocalBackend
-from needle.agent.backends.protocol import TurnOptions, run_tasks
+from needle.agent.backends.protocol import TurnOptions
+from needle.agent.backends.routines import run_routines
 from needle.agent.choosing.declines import REASONS, TURN_REASONS
 from needle.agent.choosing.evidence import ARGUMENT_STATES, MEASURES, TURN_STATES
 from needle.agent.choosing.judge import Head, Judge
@@ -100,7 +101,7 @@ def test_the_trainers_log_probabilities_are_the_samplers(start, temperature, cut
         load_environment(Switch), backend, loaded.format, Selector(), options, 2, 60, cuts_answers
     )
     groups = list(
-        run_tasks(backend, (sample_group(player, task, 4, 8) for task in read_tasks(switch_tasks(4))))
+        run_routines(backend, (sample_group(player, task, 4, 8) for task in read_tasks(switch_tasks(4))))
     )
     assert any(group.found for group in groups)
 
