@@ -41,6 +41,7 @@ class Example:
     results: list[Any] | None = None  # the results that a whole run() should give, if the row has them
     labels: dict[str, str] = field(default_factory=dict)  # those that show which rows are its relatives
     is_failed_episode: bool = False  # whether it is a saved episode that did not succeed
+    row: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # as the user gave it
 
 
 def read_examples(source: Source, tools: Any = None) -> Iterator[Example]:
@@ -90,6 +91,7 @@ def _read_row(
         results=list_field(row, "results") if "results" in row else None,
         labels=lineage_labels(row),
         is_failed_episode=_is_episode(row) and str(_label(row, "success")).lower() in ("false", "0"),
+        row=row,
     )
 
 

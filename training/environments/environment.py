@@ -4,7 +4,6 @@ Needle's own optional members start with an underscore, so neither library offer
 docs/environments.md describes them.
 """
 
-import importlib
 import inspect
 import os
 import sys
@@ -15,14 +14,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from needle.agent.catalogue import import_file
 from needle.agent.retrieval import Selector
 from needle.agent.schema.callables import layers, name_of
-from needle.errors import DataError, ToolError
+from needle.errors import DataError
 from needle.training.code_identity import code_identity
 from needle.training.environments.instance import TIMEOUT, Fault, Instance
 from needle.training.environments.method_tools import check_class, method_tools
 from needle.training.environments.worker import finished
+from needle.training.user_code import import_place
 
 MAX_INSTANCES = 64
 _FORMS = 'a class, a function that makes an instance, "file.py:Class", "module:Class" or "example:NAME"'
@@ -121,27 +120,9 @@ def _named(source: str) -> tuple[Any, ModuleType | None]:
 
         module, members = None, named_environments()
     else:
-        module = _from_file(place) if place.lower().endswith(".py") else _from_module(place)
+        module = import_place(place)
         members = vars(module)
     if name not in members:
         known = [key for key, value in members.items() if inspect.isclass(value) and hasattr(value, "reset")]
         raise DataError(f"{source}: there is no {name!r} (environments there: {', '.join(known) or 'none'})")
     return members[name], module
-
-
-def _from_file(path: str) -> Any:
-    file = Path(path).expanduser().resolve()
-    try:
-        file.stat()
-        return import_file(file)
-    except (OSError, ToolError) as error:
-        raise DataError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
-
-
-def _from_module(name: str) -> Any:
-    if os.getcwd() not in sys.path:  # an installed command, unlike `python`, does not look there
-        sys.path.append(os.getcwd())
-    try:
-        return importlib.import_module(name)
-    except (Exception, SystemExit) as error:
-        raise DataError(f"cannot import {name}: {type(error).__name__}: {error}") from error

@@ -3,7 +3,7 @@
 Rows are treated as independent. The turns and arguments within one row are not.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import hypot, inf, sqrt
@@ -83,6 +83,14 @@ class Ratio:
         centre = self.hits / total
         reach = _Z * sqrt(self._scatter(centre) + 2 * padding**2 * (1 + centre**2)) / total
         return _estimate(self.hits / self.trials, centre - reach, centre + reach, self.trials, floor=-1.0)
+
+
+def proportion(rows: Iterable[tuple[float, int]]) -> Estimate:
+    """The share of hits, from each row's hits and trials."""
+    ratio = Ratio()
+    for hits, trials in rows:
+        ratio.add(hits, trials)
+    return ratio.proportion()
 
 
 def mean(rows: Sequence[tuple[float, int]], floor: float = -inf) -> Estimate:

@@ -1,0 +1,104 @@
+"""The user's own metrics: loads them, names them, and applies them to the record of a row or an episode.
+
+A metric is `function(row, response)`, or for a task `function(task, episode)`. It returns a number, a bool,
+or None where it does not apply. It sees only what a run stores, so it can be applied again without the model.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from needle.agent.decoding.response import without_internals
+from needle.agent.schema.callables import name_of
+from needle.errors import DataError
+from needle.training.evaluation import intervals
+from needle.training.user_code import load_function
+
+Metrics = dict[str, Callable[[dict[str, Any], dict[str, Any]], Any]]
+Values = dict[str, list[float | None]]  # each metric's value on each turn of a row, or on one episode
+
+# Needle's own metrics, and the columns of `Evaluation.records`.
+_TAKEN_NAMES = """
+    exact_match tool_name_accuracy argument_precision argument_recall false_call_rate missed_call_rate
+    format_failure_rate invalid_call_rate wrong_write_rate wrong_read_rate auroc calibration_error failures
+    category_mean episode_success mean_reward success success_unasked wrong_writes questions false_answers
+    right_writes_questioned steps tool_errors tool_error_rate id turn sample category query correct failure
+    harm expected predicted text confidence error error_code decline candidates withdrawn_text reward
+    right_writes false_answer stop_reason
+"""
+
+
+def load_metrics(sources: Any) -> Metrics:
+    """`sources` is a function or "file.py:name", a list of those, or a dict that gives each one a name."""
+    if isinstance(sources, Mapping):
+        named = [(name, load_function(source, "metric")) for name, source in sources.items()]
+    else:
+        named = []
+        for source in sources if isinstance(sources, list | tuple) else [] if sources is None else [sources]:
+            function = load_function(source, "metric")
+            name = name_of(function) if source is function else os.fspath(source).rpartition(":")[2]
+            named.append((name, function))
+    metrics: Metrics = {}
+    for name, function in named:
+        if not isinstance(name, str) or not name.isidentifier():
+            raise DataError(f'a metric cannot be called {name!r}: name it, as in metrics={{"short": ...}}')
+        if name in metrics or name in _TAKEN_NAMES.split():
+            owner = "another metric" if name in metrics else "one of Needle's own figures"
+            raise DataError(f"the metric {name!r} has the name of {owner}: rename it")
+        metrics[name] = function
+    return metrics
+
+
+def measure(metrics: Metrics, row: Mapping[str, Any], record: dict[str, Any]) -> Values:
+    """Applies the metrics to a record of `score_rows` or of `episode_record`. `row` is its row or task."""
+    labels = {"id": record["id"], "category": record["category"]}
+    if "turns" in record:
+        where = f"row {record['id']!r}"
+        arguments = [
+            (
+                labels | {"turn": number, "query": turn["query"], "expected": turn["expected"], **row},
+                without_internals(turn["response"]) | {key: turn[key] for key in ("correct", "failure")},
+            )
+            for number, turn in enumerate(record["turns"], 1)
+        ]
+    else:
+        where, last = f"task {record['id']!r}", record["timeline"][-1]
+        episode = record | {
+            "messages": record.get("row", {}).get("messages", []),
+            "steps": [event for event in record["timeline"] if event["event"] == "call"],
+            "answer": last.get("text", "") if record["stop_reasons"][-1:] == ["answered"] else "",
+        }
+        arguments = [(labels | dict(row), episode)]
+    return {
+        name: [
+            _value(function, given, outcome, f"the metric {name!r}", where) for given, outcome in arguments
+        ]
+        for name, function in metrics.items()
+    }
+
+
+def estimate(rows: Iterable[list[float | None]]) -> intervals.Estimate:
+    """The mean of one metric with its interval, from its values on each row. None is left out."""
+    known = [[value for value in values if value is not None] for values in rows]
+    is_share = all(0 <= value <= 1 for values in known for value in values)
+    totals = [(math.fsum(values), len(values)) for values in known if values]
+    return intervals.proportion(totals) if is_share else intervals.mean(totals)
+
+
+def _value(
+    function: Callable[..., Any], row: dict[str, Any], outcome: dict[str, Any], name: str, where: str
+) -> float | None:
+    try:
+        value = function(dict(row), deepcopy(outcome))  # so that it cannot change what is stored
+    except Exception as error:
+        raise DataError(f"{name} failed on {where}: {type(error).__name__}: {error}") from error
+    if value is None:
+        return None
+    is_scalar = isinstance(value, int | float) or getattr(value, "shape", None) == ()  # NumPy's or JAX's
+    if not is_scalar or np.asarray(value).dtype.kind in "OSUMmc" or not math.isfinite(value):
+        raise DataError(f"{name} gave {value!r:.60} on {where}: return a finite number, a bool or None")
+    return float(value)
