@@ -20,7 +20,7 @@ from needle.agent.retrieval import Selector
 from needle.model.files.hub import GRANITE, SECOND_TUNED, TUNED
 from needle.training.data import read_examples
 from needle.training.default_adapter.development_sample import development_sample
-from needle.training.default_adapter.public.sets import public_sets
+from needle.training.default_adapter.public.sets import development_sets
 from needle.training.tuning.judge_fitting import labelled_requests
 from needle.training.tuning.scorer_fitting import fits_request
 
@@ -28,7 +28,7 @@ SAMPLED = ("home_commands", "toolalpaca", "callnavi", "tooltalk")
 
 
 def request_sets(folder, every):
-    sample = development_sample(public_sets(folder)[0])
+    sample = development_sample(development_sets(folder))
     sources = {name: [row for row in sample if row["category"] == f"{name}/call"] for name in SAMPLED}
     sources["five_services"] = folder / "five_services.jsonl"
     sets = {

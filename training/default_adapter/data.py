@@ -1,4 +1,4 @@
-"""Write the default model's development sets and training data. docs/development-sets.md describes them."""
+"""Write the default model's development sets from public data. docs/development-sets.md describes them."""
 
 import argparse
 import json
@@ -7,17 +7,8 @@ from pathlib import Path
 
 from needle.errors import NeedleError
 from needle.model.files.folder import replace_file
-from needle.training.default_adapter.public.sets import public_sets
+from needle.training.default_adapter.public.sets import development_sets
 from needle.training.synthesis.rows import Row
-
-
-def build_sets(folder: Path) -> dict[str, list[Row]]:
-    """The rows of every set, by the path of its file."""
-    development, people = public_sets(folder)
-    return {f"development/{name}.jsonl": rows for name, rows in development.items()} | {
-        "training/people_calls.jsonl": [row for row in people if "decline" not in row],
-        "training/people_declines.jsonl": [row for row in people if "decline" in row],
-    }
 
 
 def write_sets(sets: dict[str, list[Row]], out: Path) -> None:
@@ -34,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("out", type=Path, help="the folder for the sets")
     args = parser.parse_args(arguments)
     try:
-        sets = build_sets(args.folder)
+        sets = {f"development/{name}.jsonl": rows for name, rows in development_sets(args.folder).items()}
         write_sets(sets, args.out)
     except (NeedleError, OSError) as error:
         parser.exit(1, f"error: {error}\n")

@@ -9,9 +9,9 @@ from needle.training.data import read_examples
 from needle.training.synthesis.rows import Row, as_row
 from needle.training.tuning.judge_fitting import labelled_requests
 
-# The most requests of each category.
-_MOST_CALLS = {"home_commands": 224, "tooltalk": 12}
-_USUAL_CALLS, _MOST_DECLINES, _MOST_FROM_CLINC = 40, 7, 14
+# The most requests of each category from one source. Few sources give the last two.
+_MOST = {"call": 40, "no_tool": 7, "negated": 7, "missing_value": 10, "out_of_range": 16}
+_MOST_BY_SOURCE = {("home_commands", "call"): 224, ("tooltalk", "call"): 12, ("clinc", "no_tool"): 14}
 
 
 def development_sample(sets: Mapping[str, Sequence[Row]]) -> list[Row]:
@@ -21,9 +21,8 @@ def development_sample(sets: Mapping[str, Sequence[Row]]) -> list[Row]:
         taken: Counter[str] = Counter()
         for row in rows:
             kind = row["category"]
-            most = _MOST_CALLS.get(source, _USUAL_CALLS) if kind == "call" else _MOST_DECLINES
             request = next(labelled_requests(read_examples([row])), None)
-            if request and taken[kind] < (_MOST_FROM_CLINC if source == "clinc" else most):
+            if request and taken[kind] < _MOST_BY_SOURCE.get((source, kind), _MOST[kind]):
                 taken[kind] += 1
                 earlier = [
                     replace(m, context_only=m.role == "assistant") for m in request.conversation.messages

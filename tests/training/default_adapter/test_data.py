@@ -8,11 +8,11 @@ import sys
 
 import pytest
 
-from needle.agent.schema.validation import argument_errors
 from needle.training.data import read_examples
-from needle.training.default_adapter.data import build_sets, main
-from needle.training.default_adapter.public.labelled import gist
-from needle.training.default_adapter.public.sources import FILES
+from needle.training.default_adapter.data import main
+from needle.training.default_adapter.public.labelled import DEVELOPMENT, TRAINING, gist
+from needle.training.default_adapter.public.sets import development_sets
+from needle.training.default_adapter.public.sources import FILES, Sources
 
 THINGS = re.findall(r"\w+", "anvil barrel cactus drum easel flute globe harp igloo jacket kayak ladder")
 PLACES = ["london", "paris", "tokyo", "sydney", "miami"]
@@ -46,10 +46,12 @@ def source_rows():
     rows = {name: [] for name in FILES}
     rows["home_commands"] = [row("set the lamp glow to 40", home, percent=40), row("the time", home[1:])]
     traffic = [tool("get_traffic", "Get traffic.", location=TEXT, vehicle=TEXT, time_of_day=TEXT)]
-    rows["slurp"] = [row(f"check traffic in {place}", traffic, location=place) for place in PLACES] + [
-        row("check traffic", traffic, vehicle="traffic"),
-        row("check traffic in oslo", traffic),
-        row("check traffic in morning", traffic, time_of_day="morning"),
+    rows["slurp"] = [
+        row(f"check the road traffic in {place}", traffic, location=place) for place in PLACES
+    ] + [
+        row("check the road traffic", traffic, vehicle="traffic"),
+        row("check the road traffic in oslo", traffic),
+        row("check the road traffic in morning", traffic, time_of_day="morning"),
     ]
     for number, thing in enumerate(THINGS):
         rent = [tool(f"rent_{thing}", f"Rent one {thing}.", hours={"type": "integer"}, city=TEXT)]
@@ -80,11 +82,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def sets(folder):
-    return build_sets(folder, training_tasks=96, scored_tasks=12)
-
-
-def people(sets, part):
-    return [r for name, rows in sets.items() if name.startswith(part) and "world" not in name for r in rows]
+    return development_sets(folder)
 
 
 def query(row):
@@ -99,79 +97,76 @@ def calls(row):
 def test_every_file_of_rows_is_readable_and_has_unique_ids(sets):
     for name, rows in sets.items():
         assert len({row["id"] for row in rows}) == len(rows) > 0, name
-        if "tasks" not in name:
-            assert len(list(read_examples(rows))) == len(rows)
+        assert len(list(read_examples(rows))) == len(rows)
 
 
-def test_training_shares_no_request_with_development_and_only_tooltalks_tools(sets):
-    parts = people(sets, "development"), people(sets, "training")
-    first, second = ({gist(query(row)) for row in rows} for rows in parts)
-    assert first.isdisjoint(second)
-    first, second = ({tool["name"] for row in rows for tool in row["tools"]} for rows in parts)
+def test_training_shares_no_request_with_development_and_only_tooltalks_tools(folder):
+    sources = Sources(folder)
+    parts = [
+        [item for name in FILES for item in sources.part(name, part)] for part in (DEVELOPMENT, TRAINING)
+    ]
+    first, second = ({gist(item.query) for item in items} for items in parts)
+    assert second and first.isdisjoint(second)
+    first, second = ({tool["name"] for item in items for tool in item.conversation.tools} for items in parts)
     assert first & second <= {"GetReminders", "AddReminder"}
-    assert not any(row["id"].startswith("home_commands") for row in parts[1])
+    assert not sources.part("home_commands", TRAINING)
 
 
 def test_home_commands_keeps_every_command_as_it_was(sets):
-    rows = [row for row in sets["development/home_commands.jsonl"] if row["category"] == "call"]
+    rows = [row for row in sets["home_commands"] if row["category"] == "call"]
     kept = {query(row): row["tools"] for row in rows}
     assert kept == {row["query"]: row["tools"] for row in source_rows()["home_commands"]}
 
 
 def test_unreliable_labels_are_dropped(sets):
-    slurp = {query(row): calls(row) for row in sets["development/slurp.jsonl"] if row["category"] == "call"}
-    assert slurp == {"check traffic": [("get_traffic", {})]} | {
-        f"check traffic in {place}": [("get_traffic", {"location": place})] for place in PLACES
+    slurp = {query(row): calls(row) for row in sets["slurp"] if row["category"] == "call"}
+    assert slurp == {"check the road traffic": [("get_traffic", {})]} | {
+        f"check the road traffic in {place}": [("get_traffic", {"location": place})] for place in PLACES
     }
-    text = json.dumps(people(sets, ""))
+    text = json.dumps(sets)
     assert not any(word in text for word in ("made-up", "Any ", "components", "time_of_day"))
 
 
 def test_a_tooltalk_turn_that_rewords_the_request_is_only_context(sets):
-    [example, *_] = read_examples(r for r in sets["development/tooltalk.jsonl"] if r["category"] == "call")
+    [example, *_] = read_examples(r for r in sets["tooltalk"] if r["category"] == "call")
     turns = [message for message in example.conversation.messages if message.role == "assistant"]
     assert [message.is_target for message in turns] == [True, True, False, True]
 
 
 def test_each_decline_is_true_of_its_own_tools(sets):
-    rows = [*people(sets, ""), *sets["training/world_pairs.jsonl"]]
+    rows = [row for each in sets.values() for row in each]
     served = {query(row): calls(row) for row in rows if row["category"] == "call"}
     declines = [row for row in rows if row["category"] != "call"]
     assert {row["category"] for row in declines} == {"no_tool", "negated", "out_of_range", "missing_value"}
     for row in declines:
         (reason, name, key), tools = row["decline"].values(), {tool["name"]: tool for tool in row["tools"]}
         assert reason == row["category"] and not calls(row)
-        original = served.get(query(row))
         if reason == "no_tool":
-            assert (name, key) == (None, None) and not any(called in tools for called, _ in original or ())
+            assert (name, key) == (None, None)
+            assert not any(called in tools for called, _ in served.get(query(row), ()))
         elif reason == "negated":
-            assert name in tools and original is None
+            assert name in tools and query(row) not in served
         elif reason == "missing_value":
             assert key in tools[name]["parameters"]["required"]
-            assert key not in original[0][1] if original else not any(map(str.isdigit, query(row)))
-        elif original:
-            [error] = argument_errors(tools[name], original[0][1])
-            assert error.startswith(key)
+            assert not re.search("|".join([r"\d", *PLACES]), query(row))
         else:
             limit = tools[name]["parameters"]["properties"][key]["maximum"]
             assert any(int(number) > limit for number in re.findall(r"\d+", query(row)))
 
 
-def test_a_schema_with_limits_is_as_likely_to_serve_a_request_as_to_decline_it(sets):
-    def is_limited(row):
-        return any(word in json.dumps(row["tools"]) for word in ("enum", "maximum", "minimum"))
-
-    categories = [row["category"] for row in sets["development/snips.jsonl"] if is_limited(row)]
-    assert categories.count("call") == categories.count("out_of_range") > 0
+def test_a_source_without_limits_or_required_values_still_gives_those_declines(sets):
+    assert "missing_value" in {row["category"] for row in sets["slurp"]}
+    assert "out_of_range" in {row["category"] for row in sets["snips"]}
+    assert "maximum" not in json.dumps([row for row in sets["snips"] if row["category"] == "call"])
 
 
 def test_the_command_writes_the_same_bytes_in_any_process(folder, tmp_path, capsys):
-    main([str(folder), str(tmp_path / "here"), "--tasks", "24"])
-    assert "24  " in capsys.readouterr().out
+    main([str(folder), str(tmp_path / "here")])
+    assert "development/slurp.jsonl" in capsys.readouterr().out
     command = [sys.executable, "-m", "needle.training.default_adapter.data", folder, tmp_path / "there"]
-    subprocess.run([*command, "--tasks", "24"], check=True, env=os.environ | {"PYTHONHASHSEED": "7"})
+    subprocess.run(command, check=True, env=os.environ | {"PYTHONHASHSEED": "7"})
     files = sorted((tmp_path / "here").rglob("*.jsonl"))
-    assert len(files) == 15
+    assert len(files) == len(FILES)
     for file in files:
         assert file.read_bytes() == (tmp_path / "there" / file.relative_to(tmp_path / "here")).read_bytes()
 

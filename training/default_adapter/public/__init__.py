@@ -1,1 +1,1 @@
-"""Development and training rows from public data. docs/development-sets.md has the method and the credits."""
+"""Public data in two parts, for development and for training. docs/development-sets.md credits it."""

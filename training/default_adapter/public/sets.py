@@ -1,90 +1,95 @@
-"""Chooses the rows of each set, pairs them with declines, and keeps training apart from development."""
+"""Chooses the rows of each development set, and derives requests that must be declined from them."""
 
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
 
-from needle.training.default_adapter.public.declines import Context, Pair, negated, no_tool
-from needle.training.default_adapter.public.labelled import DEVELOPMENT, TRAINING, Labelled, gist
+from needle.agent.choosing.declines import ARGUMENT_REASONS, REASONS, Decline
+from needle.training.data.arrow_nulls import Schema
+from needle.training.default_adapter.public.labelled import DEVELOPMENT, Labelled, gist, unrelated_tools
 from needle.training.default_adapter.public.sources import FILES, Sources
-from needle.training.default_adapter.public.values import missing_value, out_of_range
+from needle.training.synthesis.mentions import mentions
+from needle.training.synthesis.offline import KINDS
 from needle.training.synthesis.rows import Row, digest
-from needle.training.synthesis.source import Skip
+from needle.training.synthesis.source import FirstRequest, Skip, SourceData
 
-# The kinds that few requests allow choose first.
-_KINDS = (out_of_range, missing_value, negated, no_tool)
-
-
-class Size(NamedTuple):
-    requests: int  # at most, as the source labels them
-    declines: int  # at most, of each kind
+_MOST_REQUESTS, _MOST_DECLINES = 120, 20  # in a set; the declines are of each kind
+_DISTRACTORS = 4
+_COUNTS = range(2, 100)  # A number in this range gets a limit. Larger ones are years and ids.
 
 
-_DEVELOPMENT_SIZE = Size(120, 20)
-_TRAINING_SIZES = {"slurp": Size(600, 100), "snips": Size(400, 70), "clinc": Size(200, 0)}
-_SMALL_TRAINING_SIZE = Size(150, 30)
-
-
-def public_sets(folder: Path) -> tuple[dict[str, list[Row]], list[Row]]:
-    """The development rows of each source, and the training rows of them all."""
-    sources = Sources(folder)
-    development = {name: _development(sources, name) for name in FILES}
-    requests = {gist(item.query) for items in development.values() for item in items}
-    training: list[Row] = []
+def development_sets(folder: Path) -> dict[str, list[Row]]:
+    """The rows of each source: its requests as it labels them, and declines of each kind."""
+    sources, sets = Sources(folder), {}
+    spare = sources.spare_tools(DEVELOPMENT)
     for name in FILES:
-        # Each source keeps its own two parts apart, but two sources can have a tool of the same name.
-        tools = _tool_names(item for other in FILES if other != name for item in development[other])
-        items = [item for item in sources.part(name, TRAINING) if gist(item.query) not in requests]
-        context = Context(_varied(items), sources.spare_tools(TRAINING), TRAINING)
-        chosen = paired(context, _TRAINING_SIZES.get(name, _SMALL_TRAINING_SIZE))
-        apart = [
-            item
-            for item in chosen
-            if tools.isdisjoint(_tool_names([item])) and gist(item.query) not in requests
-        ]
-        training += as_rows(f"{name}-training", apart)
-    return {name: as_rows(name, items) for name, items in development.items()}, training
+        items = sources.part(name, DEVELOPMENT)
+        varied = _varied(items)
+        declines = [row for kind in REASONS for row in islice(_declines(varied, kind, spare), _MOST_DECLINES)]
+        # Every home command is kept, so that a score on them is a score on the whole source.
+        requests = items if name == "home_commands" else varied[:_MOST_REQUESTS]
+        sets[name] = _as_rows(name, [*requests, *declines])
+    return sets
 
 
-def paired(context: Context, size: Size) -> list[Labelled]:
-    """Declines of each kind, the requests that they pair with, and more requests up to the size."""
-    chosen: dict[str, Labelled] = {}
-    declined: dict[str, Labelled] = {}
-    for kind in _KINDS:
-        found = 0
-        for item in sorted(context.peers, key=lambda item: item.query in chosen):
-            if found == size.declines:
-                break
-            with suppress(Skip):
-                pair: Pair = kind(item, context, Random(f"{kind.__name__}/{item.query}"))
-                # A request that is already chosen with other tools stays as it is.
-                if (key := _identity(pair.declined)) not in declined:
-                    chosen.setdefault(pair.served.query, pair.served)
-                    declined[key], found = pair.declined, found + 1
-    for item in context.peers:
-        if len(chosen) < size.requests:
-            chosen.setdefault(item.query, item)
-    return [*chosen.values(), *declined.values()]
+def _declines(items: Iterable[Labelled], reason: str, spare: Sequence[Schema]) -> Iterator[Labelled]:
+    seen = set()
+    for item in items:
+        with suppress(Skip):
+            declined = _declined(item, reason, spare, Random(f"{reason}/{item.query}"))
+            if declined.query not in seen:
+                seen.add(declined.query)
+                yield declined
 
 
-def as_rows(name: str, items: Iterable[Labelled]) -> list[Row]:
+def _declined(item: Labelled, reason: str, spare: Sequence[Schema], rng: Random) -> Labelled:
+    request = FirstRequest(item.conversation)
+    if reason in ARGUMENT_REASONS:
+        item = _with_strict_tool(item, request, reason)
+    if reason == "no_tool":  # Synthesis knows only the tools that look alike, and not all that might serve.
+        item = item.with_tools(
+            [*request.tools, *(t for t in request.other_tools if t["name"] not in item.alike)]
+        )
+    source = SourceData((), unrelated_tools(item, spare, _DISTRACTORS, rng))
+    declined = Labelled(KINDS[reason](item.conversation, source, rng))
+    if reason not in ARGUMENT_REASONS:
+        return replace(
+            declined, decline=Decline(reason, request.calls[0].name if reason == "negated" else None)
+        )
+    gone = [each for each in request.stated_arguments() if not mentions(each.value, declined.query)]
+    if len(gone) != 1:
+        raise Skip("it is not clear which value changed")
+    if reason == "missing_value" and mentions(gone[0].words[-1], declined.query):
+        raise Skip('the request may give the value in other words, as "next year" does')
+    return replace(declined, decline=Decline(reason, request.calls[0].name, gone[0].path[0]))
+
+
+def _with_strict_tool(item: Labelled, request: FirstRequest, reason: str) -> Labelled:
+    """The sources' schemas seldom require or limit anything, so most requests could not break them."""
+    arguments, tool = request.only_call().arguments, request.tools[0]
+    properties, required = (
+        dict(tool["parameters"]["properties"]),
+        list(tool["parameters"].get("required", ())),
+    )
+    for key, value in arguments.items():
+        if reason == "missing_value" and key in item.requirable and key not in required:
+            required.append(key)
+        elif reason == "out_of_range" and value in _COUNTS and key in properties:
+            properties[key] = {"maximum": 10 ** len(str(int(value)))} | properties[key]
+    strict = tool | {"parameters": tool["parameters"] | {"properties": properties, "required": required}}
+    return item.with_tools(strict if each is tool else each for each in item.conversation.tools)
+
+
+def _as_rows(name: str, items: Iterable[Labelled]) -> list[Row]:
     """Each id is a hash of its row, so it survives changes to other rows. Sorting by it shuffles them."""
     return sorted(
         (item.to_row(f"{name}-{_identity(item)[:10]}") for item in items), key=lambda row: row["id"]
     )
-
-
-def _development(sources: Sources, name: str) -> list[Labelled]:
-    items, spare = sources.part(name, DEVELOPMENT), sources.spare_tools(DEVELOPMENT)
-    if name != "home_commands":
-        return paired(Context(_varied(items), spare, DEVELOPMENT), _DEVELOPMENT_SIZE)
-    # Every command is kept as it was published, so that a score on them is a score on the whole source.
-    pairs = paired(Context(_varied(items), (), DEVELOPMENT), _DEVELOPMENT_SIZE._replace(declines=12))
-    return [*items, *(item for item in pairs if item.decline)]
 
 
 def _varied(items: Sequence[Labelled]) -> list[Labelled]:
@@ -103,7 +108,3 @@ def _varied(items: Sequence[Labelled]) -> list[Labelled]:
 
 def _identity(item: Labelled) -> str:
     return digest([item.query, item.conversation.tools, item.conversation.system])
-
-
-def _tool_names(items: Iterable[Labelled]) -> set[str]:
-    return {tool["name"] for item in items for tool in item.conversation.tools}

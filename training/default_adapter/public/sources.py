@@ -11,7 +11,6 @@ from needle.errors import DataError
 from needle.training.data import read_examples
 from needle.training.data.arrow_nulls import Schema
 from needle.training.default_adapter.public import spoken
-from needle.training.default_adapter.public.declines import PLAIN_REFUSALS
 from needle.training.default_adapter.public.labelled import (
     DEVELOPMENT,
     Decline,
@@ -36,6 +35,7 @@ FILES = {
     "tooltalk": "tooltalk_multiturn.jsonl",
 }
 
+_REFUSALS = ("None of my tools covers that.", "I have no tool that fits this request.")
 _TOOL_SHARE = 0.45  # of tools that go to development
 _SMALL_SOURCE_SHARE = 0.7  # of ToolAlpaca's APIs and ToolTalk's conversations
 _HOME_GROUPS = (
@@ -129,7 +129,7 @@ class Sources:
             if tools and len(query.split()) > 2 and part == part_of(sorted(about), _TOOL_SHARE):
                 # The source is all lower case, which a model would otherwise take as the sign to decline.
                 query = re.sub(r"\bi\b", "I", capitalised(query)) if rng.random() < 0.5 else query
-                messages = Message("user", query), Message("assistant", rng.choice(PLAIN_REFUSALS))
+                messages = Message("user", query), Message("assistant", rng.choice(_REFUSALS))
                 yield Labelled(Conversation(tuple(tools), messages), decline=Decline("no_tool"))
 
     def _toolalpaca(self, rows: Sequence[Conversation], part: str) -> Iterator[Labelled]:
