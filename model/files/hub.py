@@ -32,11 +32,14 @@ def weights_name(weights: Weights) -> str:
     return DEFAULT_WEIGHTS if weights is None else os.fspath(weights)
 
 
-def resumed_weights(weights: Weights, began_with: Mapping[str, Any]) -> Weights:
-    """A run that began on the default weights keeps them, although a later release has other defaults."""
-    is_default = weights_name(weights) == began_with.get("name") == TUNED
-    earlier = (FIRST_TUNED, SECOND_TUNED) if is_default else ()
-    return next((name for name in earlier if began_with.get("sha256") == locate(name).fingerprint()), weights)
+def resuming_advice(began_with: Mapping[str, Any], given: Mapping[str, Any]) -> str:
+    """The start of a sentence that names the weights which a run began with, if they are not those given."""
+    name, sha256 = began_with.get("name"), began_with.get("sha256")
+    if not sha256 or sha256 == given.get("sha256"):
+        return ""
+    if name == TUNED:  # a later release may have another default
+        name = next((each for each in _PACKAGED if locate(each).fingerprint() == sha256), None)
+    return "" if name in (None, given.get("name")) else f"pass --weights {name} (weights=) to resume it, or "
 
 
 def locate(weights: Weights, *, text_only: bool = False, refresh: bool = False) -> ModelFiles:

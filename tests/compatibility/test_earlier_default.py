@@ -1,58 +1,47 @@
-"""A run that began on an earlier default model or recipe continues with it after an upgrade."""
+"""A run that began on an earlier default model or recipe opens, and names the flags that resume it."""
+
+import re
 
 import pytest
-from tuning_support import QUICK, lamp_rows
+from tuning_support import QUICK, lamp_rows, write_rows
 
 import needle
-from needle.agent.choosing.scorer import Scorer
+from needle.cli import main
 from needle.model.files import hub
 
 
-@pytest.fixture(params=["another adapter", "a scorer"])
-def upgrade(request, tiny_weights, tmp_path, monkeypatch):
-    first, second = (
-        needle.finetune(
-            lamp_rows(4), tmp_path / f"default-{seed}", weights=tiny_weights, steps=2, seed=seed, **QUICK
-        ).folder
-        for seed in (1, 2)
-    )
-    monkeypatch.setattr(
-        hub, "_PACKAGED", {hub.TUNED: first, hub.FIRST_TUNED: second, hub.SECOND_TUNED: first}
-    )
+def test_a_run_on_an_earlier_default_model_names_it(tiny_weights, tmp_path, monkeypatch):
+    def train(name, **options):
+        return needle.finetune(lamp_rows(4), tmp_path / name, steps=1, **QUICK, **options)
+
+    def evaluate(name, **options):
+        return needle.evaluate(lamp_rows(2), out=tmp_path / name, max_new_tokens=4, progress=False, **options)
+
+    earlier, later = (train(f"default-{seed}", weights=tiny_weights, seed=seed).folder for seed in (1, 2))
+    monkeypatch.setattr(hub, "_PACKAGED", {hub.TUNED: earlier, hub.FIRST_TUNED: earlier})
     monkeypatch.setattr(hub, "_SCORERS", {})
-    if request.param == "a scorer":
-        Scorer(candidates=1, weigh_below=0.5, confirm_below=0.5, first_look={}, choice={}).write(tmp_path)
-        return lambda: hub._SCORERS.update({hub.TUNED: tmp_path})
-    return lambda: hub._PACKAGED.update({hub.TUNED: second, hub.FIRST_TUNED: first, hub.SECOND_TUNED: second})
+    metrics, summary = train("run").metrics, evaluate("scores").summary
+
+    hub._PACKAGED[hub.TUNED] = later
+    for resume, name in (train, "run"), (evaluate, "scores"):
+        with pytest.raises(needle.NeedleError, match="pass --weights needle:tuned-1 "):
+            resume(name)
+    assert needle.load_training(tmp_path / "run").metrics == metrics
+    assert train("run", weights="needle:tuned-1").metrics == metrics
+    assert evaluate("scores", weights="needle:tuned-1").summary["overall"] == summary["overall"]
 
 
-def test_the_same_commands_still_resume(upgrade, tmp_path):
-    def train(**options):
-        return needle.finetune(lamp_rows(4), tmp_path / "run", steps=1, **QUICK, **options).settings["start"][
-            "sha256"
-        ]
-
-    def evaluate(name):
-        return needle.evaluate(lamp_rows(2), out=tmp_path / name, max_new_tokens=4, progress=False).settings[
-            "weights"
-        ]
-
-    start, weights = train(), evaluate("scores")
-    upgrade()
-    assert (train(), evaluate("scores")) == (start, weights)
-    assert train(overwrite=True) == evaluate("new scores")["sha256"] != start
-
-
-def test_a_run_with_the_earlier_default_recipe_resumes_with_it(tiny_weights, tmp_path):
-    def recipe(**options):
-        small = {"weights": tiny_weights, "kl_weight": 0, "held_out": 0, "progress": False}
-        stored = needle.finetune(lamp_rows(4), tmp_path / "run", **small, **options).settings["recipe"]
-        return stored["epochs"], stored["learning_rate"], stored["evaluations"]
-
-    assert recipe(epochs=4, learning_rate=4e-4, evaluations=4) == recipe() == (4, 4e-4, 4)
-    with pytest.raises(needle.NeedleError, match="another recipe"):
-        recipe(epochs=2)
-    assert recipe(overwrite=True) == (2, 6e-4, 2)
+@pytest.mark.parametrize(
+    "began_with", ["--recipe common", "--epochs 1 --rounds 2 --targets qkv,down", "--steps 1"]
+)
+def test_a_run_with_another_recipe_names_the_flags(tiny_weights, tmp_path, capsys, began_with):
+    rows = write_rows(tmp_path / "rows.jsonl", lamp_rows(4))
+    command = ["finetune", str(rows), "--out", str(tmp_path / "run"), "--weights", str(tiny_weights)]
+    command += ["--kl-weight", "0", "--held-out", "0", "--no-progress"]
+    assert main([*command, *began_with.split()]) == 0
+    assert main(command) == 1
+    [flags] = re.findall("pass (.*) to resume it", capsys.readouterr().err)
+    assert main([*command, *flags.split()]) == 0
 
 
 @pytest.mark.weights

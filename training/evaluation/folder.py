@@ -11,6 +11,7 @@ import numpy as np
 
 from needle.errors import DataError
 from needle.model.files.folder import replace_file
+from needle.model.files.hub import resuming_advice
 from needle.training.evaluation.file_schemas import (
     EpisodeLine,
     RecordLine,
@@ -129,10 +130,6 @@ class RunFolder:
         elif not is_empty_folder(self.path):
             raise DataError(f"{self.path} exists and is not an evaluation run: choose a new or empty folder")
 
-    def stored_weights(self) -> dict[str, Any]:
-        """The identity of the model that the run's records come from, or {} if it has none yet."""
-        return self.settings()["weights"] if (self.path / SETTINGS).exists() and not self._is_blank() else {}
-
     @contextmanager
     def writing(self, settings: dict[str, Any], upgrade: Upgrade | None = None) -> Iterator[None]:
         """Starts or resumes the run that `settings` describe, and locks the folder against other writers.
@@ -150,7 +147,10 @@ class RunFolder:
                     unrecorded = "scoring", "code", "read_only"
                     stored["options"] |= {name: settings["options"][name] for name in unrecorded}
                 if difference := first_difference(stored, settings):
-                    raise DataError(f"{self.path} holds a run with {difference}: choose another folder")
+                    resume = resuming_advice(stored["weights"], settings["weights"])
+                    raise DataError(
+                        f"{self.path} holds a run with {difference}: {resume}choose another folder"
+                    )
                 if upgrade:
                     upgrade(self)
                 stored["environments"] += [

@@ -16,7 +16,6 @@ from needle.agent.results import MAX_RESULT_CHARS
 from needle.agent.retrieval import Selector
 from needle.errors import DataError
 from needle.model.engine.request import Sampling
-from needle.model.files.hub import resumed_weights
 from needle.training.environments.environment import load_environment
 from needle.training.environments.episode import MAX_STEPS
 from needle.training.environments.tasks import own_environment
@@ -119,7 +118,6 @@ def evaluate(
         max_tools = environment.setting("max_tools", None) if max_tools is None else max_tools
     if out is not None:
         RunFolder(out).refuse_foreign()
-        weights = resumed_weights(weights, RunFolder(out).stored_weights())
     if save_episodes is not None:
         check_destination(save_episodes, out)
     sampling = Sampling(float(samples > 1) if temperature is None else temperature, top_k, top_p)

@@ -15,7 +15,7 @@ from needle.agent.fetch import weights_identity
 from needle.agent.retrieval import Selector
 from needle.errors import TrainingError
 from needle.model.engine.allocator import keeping_freed_memory
-from needle.model.files.hub import Weights, locate, resumed_weights
+from needle.model.files.hub import Weights, locate
 from needle.training.environments.environment import Environment, load_environment
 from needle.training.environments.tasks import own_environment, read_tasks, refuse_training
 from needle.training.tuning import output
@@ -23,7 +23,7 @@ from needle.training.tuning.folder import START, TrainingFolder
 from needle.training.tuning.full_disk import reporting_full_disk
 from needle.training.tuning.logger import MetricsLogger
 from needle.training.tuning.pairs import read_pairs
-from needle.training.tuning.recipe import DEFAULT_RECIPE, Recipe, load_recipe
+from needle.training.tuning.recipe import Recipe, load_recipe
 from needle.training.tuning.result import ScoreDropWarning, Training
 from needle.training.tuning.rows import DataSplit, read_rows, read_split, refuse_test_data
 from needle.training.tuning.tasks import TaskSplit, read_task_split
@@ -61,13 +61,9 @@ def finetune(
     refuse_test_data(data)
     source = own_environment(data) if environment is None else environment
     loaded = None if source is None else load_environment(source)
-    settled, *earlier_defaults = _recipes(recipe, overrides, loaded)
+    settled = load_recipe(recipe, overrides, _limits(loaded) if loaded else {})
     destination = TrainingFolder(out)
     output.refuse_unrelated(destination)
-    resumable = output.resumable_settings(destination, overwrite)
-    settled = next(
-        (each for each in earlier_defaults if output.has_recipe(resumable, each.stored())), settled
-    )
     if settled.tensorboard and find_spec("tensorboardX") is None:
         raise TrainingError("tensorboard logging needs the tensorboardX package: pip install tensorboardX")
     if settled.model and weights is not None:
@@ -83,7 +79,6 @@ def finetune(
         selector.check_pinned(tool["name"] for row in rows for tool in row.conversation.tools)
     if loaded:
         loaded.check_pinned(selector)
-    weights = resumed_weights(weights, resumable.get("start", {}))
     start = None if settled.model else locate(weights)
     if start:
         output.refuse_start_inside(destination, start)
@@ -126,16 +121,9 @@ def finetune(
     return result
 
 
-def _recipes(
-    recipe: str | os.PathLike[str] | None, overrides: dict[str, Any], environment: Environment | None
-) -> list[Recipe]:
-    """What the arguments mean, and then what they meant in earlier releases, whose runs keep that."""
-    if environment:
-        limits = {key: n for key in ("max_steps", "max_new_tokens") if (n := environment.setting(key, None))}
-        context = {"max_length": environment.setting("max_context", MAX_CONTEXT)}
-        return [load_recipe(recipe, overrides, each) for each in (limits | context, limits)]
-    earlier = [(recipe, {"rounds": 1} | overrides), ("common", overrides)] if recipe in DEFAULT_RECIPE else []
-    return [load_recipe(name, keys, {}) for name, keys in [(recipe, overrides), *earlier]]
+def _limits(environment: Environment) -> dict[str, int]:
+    limits = {key: n for key in ("max_steps", "max_new_tokens") if (n := environment.setting(key, None))}
+    return limits | {"max_length": environment.setting("max_context", MAX_CONTEXT)}
 
 
 def _read_data(

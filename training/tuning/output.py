@@ -11,12 +11,13 @@ import os
 import shutil
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from needle.errors import DataError, TrainingError
 from needle.model.files.folder import ModelFiles, model_files
+from needle.model.files.hub import resuming_advice
 from needle.training.run_folders import sole_writer, user_entries
 from needle.training.tuning.folder import (
     CHECKPOINTS,
@@ -54,21 +55,6 @@ def refuse_start_inside(out: TrainingFolder, start: ModelFiles) -> None:
     for path in filter(None, (start.base, start.adapter)):
         if path == out.path.resolve() or any(map(path.is_relative_to, subfolders)):
             raise TrainingError(f"training starts from {path}, so its result needs another folder")
-
-
-def resumable_settings(out: TrainingFolder, overwrite: bool) -> dict[str, Any]:
-    """The settings of an earlier run in `out`, if that run may continue."""
-    folders = map(TrainingFolder, _replacements(out)) if overwrite else [out]
-    for folder in folders:
-        with suppress(DataError):  # a damaged run is reported when the folder is prepared
-            if folder.has_progress():
-                return folder.settings()
-    return {}
-
-
-def has_recipe(settings: dict[str, Any], recipe: dict[str, Any]) -> bool:
-    """Whether a run with `settings` can resume with `recipe`."""
-    return bool(settings) and not _recipe_difference(settings, {"recipe": recipe})
 
 
 def working_folder(out: TrainingFolder, settings: dict[str, Any]) -> TrainingFolder:
@@ -117,7 +103,7 @@ def _check_resumable(folder: TrainingFolder, settings: dict[str, Any]) -> None:
         if not (folder.path / name).is_file():
             raise DataError(f"{folder.path} holds weights, but no {name} to resume from: {_OVERWRITE}")
     if difference := _difference(folder.settings(), settings):
-        raise DataError(f"{folder.path} holds a run with {difference}: {_OVERWRITE}")
+        raise DataError(f"{folder.path} holds a run with {difference}{_OVERWRITE}")
     if "code" in settings["data"] and "code" not in folder.settings()["data"]:
         name = settings["data"]["environment"]
         message = f"an earlier release wrote {folder.path}, so Needle cannot tell whether {name} has changed"
@@ -130,25 +116,35 @@ def _check_resumable(folder: TrainingFolder, settings: dict[str, Any]) -> None:
 
 
 def _difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
-    if difference := _recipe_difference(old, new):
-        return difference
+    """What sets two runs apart, and then the flags that would resume the old one, if there are any."""
+    was, now = UNSTORED | old["recipe"], UNSTORED | _fixed_recipe(new)
+    if keys := [key for key, value in now.items() if was.get(key) != value]:
+        first = keys[0]
+        if {"epochs", "steps"} & {*keys} and was["rounds"] > 1:  # a stated length would mean one round
+            keys.append("rounds")
+        flags = " ".join(_flag(key, was[key]) for key in dict.fromkeys(keys) if was.get(key) is not None)
+        dropped = " ".join(_flag(key, now[key]) for key in keys if was.get(key) is None)
+        advice = " and ".join(f"{verb} {each}" for verb, each in [("pass", flags), ("drop", dropped)] if each)
+        return (
+            f"another recipe ({first} {was.get(first)} in its {SETTINGS}, not {now[first]}): "
+            f"{advice} to resume it, or "
+        )
     # An earlier release stored no hash of the environment's code.
     if old["data"] | {"code": None} != new["data"] | {"code": None}:
-        return f"other data, according to its {SETTINGS}"
+        return f"other data, according to its {SETTINGS}: "
     if old["data"].get("code") not in (None, new["data"].get("code")):
-        return (
-            f"another version of the code of {old['data'].get('environment')}, or of a module that it imports"
-        )
+        name = old["data"].get("environment")
+        return f"another version of the code of {name}, or of a module that it imports: "
     if old["start"].get("sha256") != new["start"].get("sha256"):
-        return f"other starting weights ({old['start'].get('name')} in its {SETTINGS})"
+        advice = resuming_advice(old["start"], new["start"])
+        return f"other starting weights ({old['start'].get('name')} in its {SETTINGS}): {advice}"
     return None
 
 
-def _recipe_difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
-    for key, value in (UNSTORED | _fixed_recipe(new)).items():
-        if (was := (UNSTORED | old["recipe"]).get(key)) != value:
-            return f"another recipe ({key} {was} in its {SETTINGS}, not {value})"
-    return None
+def _flag(key: str, value: Any) -> str:
+    if key == "model":  # it has no flag
+        return f"model={value}"
+    return f"--{key.replace('_', '-')} {','.join(map(str, value)) if isinstance(value, list) else value}"
 
 
 def _fixed_recipe(settings: dict[str, Any]) -> dict[str, Any]:

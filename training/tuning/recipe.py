@@ -12,7 +12,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from needle.errors import TrainingError
 
 Count = Annotated[int, Field(ge=1)]
-DEFAULT_RECIPE = (None, "lora")
 Target = Literal["qkv", "output", "gate_up", "down"]
 
 
@@ -148,7 +147,7 @@ def load_recipe(
     limits: dict[str, int] | None = None,
 ) -> Recipe:
     """`recipe` is a built-in recipe's name, or a TOML file. An environment's `limits` replace defaults."""
-    is_default = recipe in DEFAULT_RECIPE
+    is_default = recipe in (None, "lora")
     chosen = {} if recipe is None or is_default else _read(recipe)
     method, objective = map((chosen | overrides).get, ("method", "objective"))
     defaults = [
