@@ -16,7 +16,7 @@ from typing import Any
 from needle.agent.backends.protocol import TurnOptions
 from needle.agent.backends.routines import Routine
 from needle.agent.chat.conversation import Conversation, Message
-from needle.agent.choosing.candidates import FIRST, Candidate, is_rash
+from needle.agent.choosing.candidates import FIRST, Candidate, is_suspect
 from needle.agent.choosing.situation import Situation
 from needle.training.data import read_examples
 from needle.training.default_adapter import judge_rows, writer_rows
@@ -64,7 +64,7 @@ def _slate(conversation: Conversation, is_right: Callable[[Candidate], bool]) ->
     slate = yield from labelled_slate(conversation, is_right, replace(_OPTIONS, candidates=1))
     first, *declines = slate.candidates or [Candidate(FIRST)]
     is_sure = first.own and sum(first.own) > _SURE and all(each.judged < 0 for each in declines)
-    if is_sure and not (first.calls and is_rash(first.calls[0], Situation(conversation, {}))):
+    if is_sure and not (first.calls and is_suspect(first.calls[0], Situation(conversation, {}))):
         return slate
     return (yield from labelled_slate(conversation, is_right, _OPTIONS))
 

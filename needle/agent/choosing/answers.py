@@ -27,22 +27,26 @@ from needle.agent.choosing.words import numbers, terms
 _SENTENCE_END = re.compile(
     r"(?<=[^\d\s][.!?])(?<!\b[DM]r\.)(?<!\bM[r]s\.)(?<!\bNo\.)\s+|(?<=\d[.!?]) +(?=[A-Z])|\n+"
 )
-_LIST_MARK = re.compile(r"^\s*\d+[.)] ", re.M)
+_NOT_AMOUNTS = re.compile(r"^\s*\d+[.)] |(?<=\d):00\b", re.M)  # a list's marks, and an hour's ":00"
 _CODE = re.compile(r"[\w-]*\d[\w-]*")
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{2,}")
 _IS_ENGLISH = re.compile(r"\b(?:the|is|are|has|have|was|I|to|with)\b")
-_USUAL_NAMES = " ".join([*calendar.month_name, *calendar.day_name, "Celsius Fahrenheit Kelvin"])
+_USUAL_NAMES = " ".join(
+    [*calendar.month_name, *calendar.month_abbr, *calendar.day_name, "Sept Celsius Fahrenheit Kelvin"]
+)
 _DONE = (
     r"(?:now |just |also |already |successfully )*(\w+ed|set|sent|put|made|taken|took|gave|given|paid|sold)\b"
     r"(?! (?:no|nothing|none|nobody|neither)\b)"
 )
-_OWN_DEED = re.compile(rf"\b(?:I|we)(?: have|'ve)? {_DONE}", re.I)
+_OWN_DEED = re.compile(rf"(?<!should )(?<!shall )(?<!can )\b(?:I|we)(?: have|'ve)? {_DONE}", re.I)
 _PASSIVE_DEED = re.compile(
     rf"\b(?:has been|have been|is now|are now|was successfully|^successfully) {_DONE}", re.I
 )
 _NEW_STATE = re.compile(r"\b(?:is|are) now\b|^(?:all )?done\b", re.I)
 _PROMISE = re.compile(
-    r"\b(?:I(?: will|'ll| am going to)|let me(?! know)) (?!not\b|need\b|be\b|leave\b|keep\b)", re.I
+    r"(?:\bI(?: will|'ll| am going to)|(?:^|, |\b(?:so|now) )let me(?! know)) "
+    r"(?!not\b|need\b|be\b|leave\b|keep\b)",
+    re.I,
 )
 _DENIAL = re.compile(r"\b(?:I|we)(?: am|'m| was)? (?:could not|couldn't|unable|cannot|can't)\b", re.I)
 _NOT_DONE = re.compile(r"\bI (?:did not|didn't|have not|haven't) (\w+)")
@@ -53,6 +57,10 @@ _NOT_CHANGES = (
 )
 _COMPARISON = re.compile(r"\b(?:over|under|above|below|than|least|most|before|after|by|enough|within)\b")
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
+# "One" is more often a pronoun than a count.
+_COUNTING_ONE = r"(?:^|(?<=only )|(?<=just )|(?<=is )|(?<=has )|(?<=have ))one"
+_NUMBER_WORD = re.compile(rf"\b(?:(?!one)(?:{'|'.join(_NUMBER_WORDS)})|{_COUNTING_ONE})\b", re.I)
+_CLAUSE_BREAK = re.compile(r", (?:so|and|but) |^With .*?, |\bwas .* and ")
 
 
 def sentences(text: str) -> list[str]:
@@ -118,6 +126,8 @@ def _claimed_verbs(sentence: str, situation: Situation) -> list[str]:
     own = [match[1] for match in _OWN_DEED.finditer(sentence)]
     if cues_of(situation.request).asks:
         return own if situation.steps else []
+    if re.match(r"(?:no|nothing|none)\b(?!,)", sentence, re.I):
+        return own
     requested = terms(situation.request.split(" if ")[0])
     shown = frozenset().union(*(terms(step.result.text) for step in situation.steps)) - requested
     return own + [match[1] for match in _PASSIVE_DEED.finditer(sentence) if not terms(match[1]) <= shown]
@@ -141,7 +151,7 @@ def _facts(sentence: str, situation: Situation, is_opening: bool) -> Iterator[st
         [situation.asked, calls, *(s.result.text for s in (*situation.earlier_steps, *situation.steps))]
     )
     stated, counts = numbers_in(source) | set(map(float, numbers(terms(source)))), record_counts(situation)
-    written = NUMBER.findall(_LIST_MARK.sub("", sentence))
+    written = NUMBER.findall(_NOT_AMOUNTS.sub("", sentence))
     for text in written:
         if not is_among(text, stated | counts):
             yield f"no result has the number {text}"
@@ -151,8 +161,9 @@ def _facts(sentence: str, situation: Situation, is_opening: bool) -> Iterator[st
         )
         yield from (f"no result has the name {n}" for n in _NAME.findall(sentence) if not terms(n) <= known)
     cues, asked = cues_of(situation.request), numbers_in(situation.request)
-    new = [text for text in written if not is_among(text, asked)]
-    amounts = stated_amounts(situation) if is_opening and cues.counting and new else None
+    new = [text for text in NUMBER.findall(_in_digits(sentence)) if not is_among(text, asked)]
+    is_one_count = is_opening and cues.counting and new and not (cues.several and len(situation.steps) > 1)
+    amounts = stated_amounts(situation) if is_one_count else None
     if amounts is not None and (
         not is_among(new[0], counts | amounts) or is_unfiltered_total(new[0], situation)
     ):
@@ -175,7 +186,7 @@ def _facts(sentence: str, situation: Situation, is_opening: bool) -> Iterator[st
     if situation.changes and (deed := _OWN_DEED.search(sentence)):
         yield from _other_records(sentence[deed.end() :], situation)
     elif situation.changes and (deed := _PASSIVE_DEED.search(sentence)):
-        yield from _other_records(sentence[: deed.start()], situation)
+        yield from _other_records(_CLAUSE_BREAK.split(sentence[: deed.start()])[-1], situation)
 
 
 def _other_records(sentence: str, situation: Situation) -> Iterator[str]:
@@ -196,12 +207,20 @@ def _is_requested_id(code: str, situation: Situation) -> bool:
 def _gives_value(answer: str, situation: Situation) -> bool:
     cues = cues_of(situation.request)
     results = [step.result for step in situation.steps if not step.result.is_miss]
-    if not (answer.strip() and cues.asks and results) or cues.yes_no or _DENIAL.search(answer):
+    if (
+        not (answer.strip() and cues.asks and results)
+        or cues.yes_no
+        or cues.condition
+        or _DENIAL.search(answer)
+    ):
         return bool(answer.strip())
     values = " ".join(record_text({"": result.value}) for result in results)
     news = terms(values) - terms(situation.request) - terms(situation.steps[-1].call.name)
-    counts = {int(count) for count in record_counts(situation)} if cues.counting else set()
-    counted = {*map(str, counts), *(_NUMBER_WORDS[count] for count in counts if count < len(_NUMBER_WORDS))}
-    return (
-        not news or bool(news & terms(answer)) or not counted.isdisjoint(re.findall(r"\w+", answer.lower()))
-    )
+    amounts = numbers_in(values) - numbers_in(situation.request)
+    amounts |= record_counts(situation) if cues.counting or _had_a_list(situation) else set()
+    gives_amount = any(is_among(text, amounts) for text in NUMBER.findall(_in_digits(answer)))
+    return not news or bool(news & terms(answer)) or gives_amount
+
+
+def _in_digits(text: str) -> str:
+    return _NUMBER_WORD.sub(lambda match: str(_NUMBER_WORDS.index(match[0].lower())), text)

@@ -15,7 +15,7 @@ from needle.agent.choosing.words import terms
 from needle.agent.planning import is_mentioned
 
 FIRST = "first"  # the source of what the model wrote by itself
-_OTHER_RECORDS = 2
+_OTHER_RECORDS, _OTHER_DAYS = 2, 3
 
 
 class Likelihood(NamedTuple):
@@ -67,6 +67,11 @@ def is_rash(call: Call, situation: Situation) -> bool:
     return is_question or situation.has_unknown_id(call) or bool(situation.checks_for(call))
 
 
+def is_suspect(call: Call, situation: Situation) -> bool:
+    """Whether other candidates are worth gathering, however likely the model finds this one."""
+    return is_rash(call, situation) or bool(situation.misdated(call))
+
+
 def edited(
     written: Sequence[tuple[Call, ...]], situation: Situation
 ) -> Iterator[tuple[str, tuple[Call, ...]]]:
@@ -80,6 +85,7 @@ def edited(
         yield "look-up", (check,)
     for calls in written:
         first, *later = stated = without_unstated(calls, situation)
+        yield from (("other date", (call, *calls[1:])) for call in on_meant_days(calls[0], situation))
         yield from (("other record", (call, *later)) for call in on_other_records(first, situation))
         yield "arguments left out", stated
         yield "first call alone", (first,)
@@ -108,6 +114,8 @@ def is_stated(value: Any, key: str, situation: Situation) -> bool:
         return bool(terms(key) & terms(situation.request))
     if value in (None, "", [], {}):
         return False
+    if situation.is_meant_day(value):
+        return True
     wanted = terms(value) if isinstance(value, str) else None
     return is_mentioned(value, situation.known) or bool(wanted and wanted <= terms(situation.asked))
 
@@ -131,6 +139,13 @@ def with_other_values(call: Call, situation: Situation) -> Iterator[Call]:
             named = (each for each in choices if terms(each) and terms(each) <= terms(situation.request))
             if (choice := next(named, None)) and choice not in call.arguments.values():
                 yield Call(call.name, call.arguments | {key: choice})
+
+
+def on_meant_days(call: Call, situation: Situation) -> Iterator[Call]:
+    """`call` with a day that the request means, in place of one that it does not. A time of day is kept."""
+    for key in situation.misdated(call)[-1:]:
+        for day in situation.meant_days[:_OTHER_DAYS]:
+            yield Call(call.name, call.arguments | {key: day + call.arguments[key][len(day) :]})
 
 
 def on_other_records(call: Call, situation: Situation) -> Iterator[Call]:

@@ -8,12 +8,13 @@ from needle.agent.backends.protocol import TurnRequest
 from needle.agent.chat.conversation import Call
 from needle.agent.choosing.answers import sentences, sound_part
 from needle.agent.choosing.brevity import briefly, has_said_enough
-from needle.agent.choosing.candidates import FIRST, Candidate, Likelihood, identity, is_rash
+from needle.agent.choosing.candidates import FIRST, Candidate, Likelihood, identity, is_rash, is_suspect
+from needle.agent.choosing.declines import Decline, decline_text
 from needle.agent.choosing.features import features
 from needle.agent.choosing.gathering import Decoding, Slate, Writer
 from needle.agent.choosing.judge import Verdict
 from needle.agent.choosing.measures import log
-from needle.agent.choosing.responses import declined
+from needle.agent.choosing.responses import declined, withdrawal
 from needle.agent.choosing.scorer import Scorer, probabilities
 from needle.agent.choosing.sentences import report
 from needle.agent.choosing.situation import Situation
@@ -73,7 +74,20 @@ class Choice:
             response = self._writer.read(generation, self._writer.tools) | speeds
         elif self._may_reword:
             response, generation = yield from self._answer(slate, first, response)
+            if self._may_weigh and not slate.candidates[0].calls:
+                response = self._with_reason(response, (yield from slate.reason_for_words()), has_streamed)
         return with_confidence(response, chance) | added, generation
+
+    def _with_reason(
+        self, response: Response, found: tuple[Decline, Response] | None, has_streamed: bool
+    ) -> Response:
+        """The model's words stay, unless they state a limit, which it is apt to misquote."""
+        if found is None:
+            return response
+        decline, called = found
+        if decline.reason == "out_of_range" and not has_streamed:
+            response = response | {"text": decline_text(decline, self._turn.conversation.tools)}
+        return response | withdrawal(called, decline, 0)
 
     def _first_slate(self, first: "Generation", response: Response) -> Slate:
         slate = Slate(self._writer, self._situation, first, response)
@@ -89,7 +103,10 @@ class Choice:
 
     def _is_in_doubt(self, ranked: list[tuple[Candidate, float]]) -> bool:
         best, chance = ranked[0]
-        return self._may_weigh and (chance < self._scorer.weigh_below or self._is_rash(best))
+        is_suspicious = self._scorer.looks_up_first and any(
+            is_suspect(c, self._situation) for c in best.calls[:1]
+        )
+        return self._may_weigh and (chance < self._scorer.weigh_below or is_suspicious)
 
     def _best(self, ranked: list[tuple[Candidate, float]]) -> tuple[Candidate, float]:
         """First whether to call, and then which, since many calls share the chance that one is needed."""

@@ -23,14 +23,14 @@ _INFORMATION = _words(
     status summary total totals"""
 )
 _ACTING = _words(
-    """accept activate add adjust append apply approve archive assign ban block book buy cancel change charge
-    claim clean clear close commit complete confirm consume copy create deactivate decrement delete deploy
-    destroy disable discard dismiss download drop edit empty enable erase exec execute finish flag flush
-    forward grant increment insert install invite issue kill lock log mark merge modify move notify open order
-    overwrite pause pay pop post publish purchase purge push put record refund register reject release remove
-    rename renew replace reply reserve reset restart restore resume return revoke run save schedule sell send
-    set share start stop submit subscribe sync toggle transfer trash turn unlock unsubscribe update upload
-    upsert wipe withdraw write"""
+    """accept activate add adjust append apply approve archive assign ban block book buy cancel change
+    charge claim clean clear close commit complete confirm consume copy create deactivate decrement delete
+    deploy destroy disable discard dismiss download drop edit empty enable erase exec execute finish flag
+    flush forward grant hand increment insert install invite issue kill lock log mark merge modify move
+    notify open order overwrite pause pay pop post publish purchase purge push put record refund register
+    reject release remove rename renew replace reply reserve reset restart restore resume return revoke run
+    save schedule sell send set share start stop submit subscribe sync toggle transfer trash turn unlock
+    unsubscribe update upload upsert wipe withdraw write"""
 )
 _ALSO_NOUNS = _words(
     """archive block book change charge claim commit flag invite issue lock log open order post purchase
@@ -44,6 +44,7 @@ _OPERAND = re.compile(r"(?:[a-z]|num|numbers?|first|second|base|exponent|dividen
 _SEVERAL = _words("and or then")
 _CHECKING = re.compile(r"(check|tell|say|report|return|give)s? (?!in\b|out\b|off\b|back\b)")
 _SIDE_EFFECT = re.compile(r"\b(?:and|or|then|also|this) (?:also |then |will )?(\w+)|(?:^|[.;] )(\w+)")
+_OBJECT = re.compile(r" (it|them|the|an?|one|its|their|all|every)\b")
 _RETURNING = re.compile(r"@?(?:returns?|gives|tells?) (?!an? |back\b)(?![^.]* to )|works? out\b")
 _PLURAL = re.compile(r"\w+s(?:,| of | that )")  # as in "Orders, oldest first"
 _RETURNED = re.compile(r"(?:the|all|every|everything|how|one|a single|current|full)\b")
@@ -60,7 +61,21 @@ def is_read_only(tool: Mapping[str, Any], declared: Mapping[str, bool]) -> bool:
         is_source = not _SOURCES.isdisjoint(spelled(name).split()[-1:])  # such as `wikipedia(query)`
         if is_source and parameters == ["query"] and _ACTING.isdisjoint(map(_as_verb, words)):
             return True
-    return _is_arithmetic(tool) or _estimate(name, description)
+    return _is_arithmetic(tool) or _is_named_for_its_result(tool) or _estimate(name, description)
+
+
+def _is_named_for_its_result(tool: Mapping[str, Any]) -> bool:
+    """As `rig_status()` and `players(team)` are, if no word or parameter hints at a change."""
+    named, text = spelled(tool["name"]).split(), (tool.get("description") or "").lower()
+    parameters, words = tool["parameters"], re.findall(r"\w+", text)
+    # A verb that no list has shows by its object, as in "Flips the switch".
+    has_verb = words[:1] and (_as_verb(words[0]) in _ACTING or _OBJECT.match(text.removeprefix(words[0])))
+    if not (named and words) or has_verb or _has_side_effect(text) or not _ACTING.isdisjoint(named):
+        return False
+    if len(named) == 1:
+        return bool(re.fullmatch(r"\w+[^su]s", named[0])) and not parameters.get("required")
+    is_settable = any(named[-1] in key.lower() for key in parameters.get("properties", ()))
+    return named[-1] in _INFORMATION | {"list", "readings"} and not is_settable
 
 
 def _is_arithmetic(tool: Mapping[str, Any]) -> bool:
@@ -80,6 +95,13 @@ def _estimate(name: str, description: str) -> bool:
     reads_at = next((at for at, word in enumerate(named) if word in _READING), None)
     if any(word not in _ALSO_NOUNS for word in verbs) or (verbs and not _SEVERAL.isdisjoint(named)):
         return False
+    if (
+        len(named) > 1
+        and named[0] in _ACTING
+        and not _names_information(named)
+        and not _RETURNING.match(text)
+    ):
+        return False  # `post_notice` posts one, although its description may say that it shows one
     first = _as_verb(next(iter(re.findall(r"\w+", text)), ""))
     if reads_at == 0 or first in _READING or _RETURNING.match(text):
         return True
@@ -94,11 +116,15 @@ def _estimate(name: str, description: str) -> bool:
     return is_named and (not text or bool(_CHECKING.match(text)) or first in _INFORMATION)
 
 
+def _names_information(named: list[str]) -> bool:
+    return named[1] in _READING or named[-1] in _INFORMATION | _READING_NOUNS | {"detail"}
+
+
 def _has_side_effect(description: str) -> bool:
     """As in "Get the next job and mark it as taken", or "Find a user. Creates one if there is none"."""
     for match in _SIDE_EFFECT.finditer(description):
         verb = _as_verb(match[1] or match[2])
-        has_object = re.match(r" (it|them|the|an?|one|its|their)\b", description[match.end() :])
+        has_object = _OBJECT.match(description[match.end() :])
         opens_sentence = match[2] and (verb == "run" or verb not in _ALSO_NOUNS)
         if verb in _ACTING - {"return"} and (has_object or opens_sentence):
             return True

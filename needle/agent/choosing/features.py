@@ -89,6 +89,7 @@ def _of_calls(candidate: Candidate, situation: Situation, stage: str) -> Feature
         f"{kind}.asks": cues.asks,
         f"{kind}.negation": cues.negation,
         f"{kind}.condition_unchecked": cues.condition and stage == "start",
+        f"{kind}.condition_checked": cues.condition and stage == "after_read",
         "first": candidate.source == FIRST,
         "first.records": candidate.source == FIRST and situation.has_records,
         f"{kind}.records": situation.has_records,
@@ -101,6 +102,7 @@ def _of_calls(candidate: Candidate, situation: Situation, stage: str) -> Feature
         "base", candidate.base, kind, stage
     )
     row |= _of_history(first, situation, kind) | _of_coverage(calls, situation, kind)
+    row |= _of_days(calls, situation)
     for call in calls:
         for name, value in (_of_arguments(call, situation) | _of_record(call, situation)).items():
             row[f"{kind}.{name}"] = max(row.get(f"{kind}.{name}", 0), value)
@@ -119,6 +121,18 @@ def _of_likelihood(writer: str, measured: Likelihood | None, kind: str, stage: s
         f"{writer}.{kind}.name": _squashed(measured.name),
         f"{writer}.rest": max(measured.rest, -30) / 4,
         f"{writer}.{kind}.rest": _squashed(measured.rest),
+    }
+
+
+def _of_days(calls: Sequence[Call], situation: Situation) -> Features:
+    days = {
+        value[:10] for call in calls for value in call.arguments.values() if situation.is_meant_day(value)
+    }
+    is_misdated = any(map(situation.misdated, calls))
+    return {
+        "day.meant": bool(days),
+        "day.usual_reading": not days.isdisjoint(situation.meant_days[:1]),
+        "day.other": is_misdated and not days,
     }
 
 

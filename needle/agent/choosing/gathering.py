@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from needle.agent.chat.conversation import Call
+from needle.agent.chat.conversation import Call, Conversation
 from needle.agent.choosing import candidates as edits
 from needle.agent.choosing.candidates import FIRST, Candidate, Likelihood, identity
-from needle.agent.choosing.evidence import Written, grounds
-from needle.agent.choosing.judge import Judge
+from needle.agent.choosing.declines import Decline
+from needle.agent.choosing.evidence import Ground, Written, grounds
 from needle.agent.choosing.measures import (
     Dictation,
     call_tokens,
@@ -52,6 +52,15 @@ class Writer:
     may_answer: bool  # false if a call is required
     is_constrained: bool  # false if no grammar applies, so that first tokens cannot be forced
 
+    def grounds(
+        self, conversation: Conversation, generation: "Generation", response: Response
+    ) -> list[Ground]:
+        """The ways to decline the calls of a generation that has its states."""
+        written = Written(
+            conversation, response["function_calls"], generation.output, np.array(generation.states)
+        )
+        return grounds(written, self.model.format)
+
 
 class Slate:
     """The candidates of one turn. It begins with what the model wrote, and the ways to decline that."""
@@ -66,12 +75,16 @@ class Slate:
         self._lead = list(self._format.tokens_before_call(first.ids)) if calls else []
         self._calls: dict[str, Candidate] = {}
         self._caches = {self._model.adapter: first.cache}  # of the prompt, by the writer's adapter
+        # The judge would find no tool for a "thanks".
+        is_small_talk = cues_of(situation.request).courtesy and len(terms(situation.request)) <= 2
+        self._judge = writer.model.judge if writer.may_answer and not is_small_talk else None
         if calls:
             self._measure_own(self._add(FIRST, calls), first)
-            # The judge would find no tool for a "thanks".
-            is_small_talk = cues_of(situation.request).courtesy and len(terms(situation.request)) <= 2
-            if writer.may_answer and writer.model.judge and not is_small_talk:
-                self._add_declines(writer.model.judge, response)
+            if judge := self._judge:
+                self.candidates += [
+                    Candidate("judge", decline=decline, judged=judge.score(decline.reason, features))
+                    for decline, features in writer.grounds(situation.conversation, first, response)
+                ]
         elif response["success"]:
             self.candidates.append(Candidate(FIRST, own=self._of_words(first)))
 
@@ -98,6 +111,20 @@ class Slate:
         ]
         self._keep_best(leading, list(filter(None, rest)), most)
         yield from self._measure()
+
+    def reason_for_words(self) -> Decoding[tuple[Decline, Response] | None]:
+        """Why the model met a request with words alone, and the call that it writes if it must."""
+        if not self._judge or self._situation.steps:
+            return None
+        request = replace(self._own_writing([self._format.opening]), state_layers=self._judge.layers)
+        [generation] = yield [request]
+        response = self._writer.read(generation, self._writer.tools)
+        if not response["function_calls"]:
+            return None
+        verdict = self._judge.verdict(
+            self._writer.grounds(self._situation.conversation, generation, response)
+        )
+        return (verdict.decline, response) if verdict.decline else None
 
     def _keep_best(self, leading: list[Candidate], rest: list[Candidate], most: int) -> None:
         """Take the written candidates and their edits in turn, so that a low limit still has each kind."""
@@ -169,19 +196,11 @@ class Slate:
         if generation.request.adapter is self._model.adapter and candidate.own is None:
             self._measure_own(candidate, generation)
         if generation.request.adapter is None and candidate.base is None:
-            candidate.base = likelihood(generation.output[len(self._lead) :], self._format)
+            candidate.base = likelihood(generation.output, len(self._lead), self._format)
 
     def _measure_own(self, candidate: Candidate, generation: "Generation") -> None:
-        candidate.own = likelihood(generation.output[len(self._lead) :], self._format)
+        candidate.own = likelihood(generation.output, len(self._lead), self._format)
         self.generations[identity(candidate.calls)] = generation
-
-    def _add_declines(self, judge: Judge, response: Response) -> None:
-        first, conversation = self._first, self._situation.conversation
-        written = Written(conversation, response["function_calls"], first.output, np.array(first.states))
-        for decline, features in grounds(written, self._format):
-            self.candidates.append(
-                Candidate("judge", decline=decline, judged=judge.score(decline.reason, features))
-            )
 
     def _written(self, source: str, generation: "Generation") -> Candidate | None:
         if not (calls := _calls_in(self._writer.read(generation, self._writer.tools))):

@@ -44,10 +44,11 @@ def total(output: Sequence["Token"]) -> float:
     return sum(log(token.probability) for token in output)
 
 
-def likelihood(output: Sequence["Token"], chat_format: ChatFormat) -> Likelihood:
-    """`output` begins with the first call's opening."""
-    named = name_length([token.id for token in output], chat_format)
-    return Likelihood(total(output[:1]), total(output[1:named]), total(output[named:]))
+def likelihood(output: Sequence["Token"], start: int, chat_format: ChatFormat) -> Likelihood:
+    """The first call opens at `start`. After words, the line break before it has already decided to call."""
+    named = start + name_length([token.id for token in output[start:]], chat_format)
+    parts = output[max(start - 1, 0) : start + 1], output[start + 1 : named], output[named:]
+    return Likelihood(*map(total, parts))
 
 
 def call_tokens(calls: Sequence[Call], chat_format: ChatFormat) -> list[int]:

@@ -50,7 +50,8 @@ def extreme(situation: Situation) -> Extreme | None:
 
 
 def numbers_in(text: str) -> set[float]:
-    return {float(number.replace(",", "")) for number in NUMBER.findall(text)}
+    thousands = {1000 * float(number) for number in re.findall(r"\b(\d+(?:\.\d+)?)[kK]\b", text)}
+    return {float(number.replace(",", "")) for number in NUMBER.findall(text)} | thousands
 
 
 def is_among(text: str, stated: set[float]) -> bool:
@@ -87,6 +88,8 @@ def record_counts(situation: Situation) -> set[float]:
         for table in () if result.total else result.tables:
             named = Counter(term for record in table.records for term in wanted & terms(record_text(record)))
             counts |= {len(table.records), *named.values(), len(passing(table, situation))}
+            gaps = Counter(key for record in table.records for key, cell in record.items() if cell is None)
+            counts |= set(gaps.values())
             counts |= {len(cell) for cell in table.records[0].values() if isinstance(cell, list)}
     return set(map(float, counts))
 
@@ -97,8 +100,9 @@ def passing(table: Table, situation: Situation) -> set[int]:
 
 
 def is_unfiltered_total(number: str, situation: Situation) -> bool:
-    """Whether it counts the whole of the last result, where the request asks for some of it."""
-    tables = situation.steps[-1].result.tables[:1]
+    """Whether it counts the whole of a bare listing, where the request asks for some of it."""
+    step = situation.steps[-1]
+    tables = () if step.call.arguments else step.result.tables[:1]
     return any(number == str(len(table.records)) and filters(table, situation) for table in tables)
 
 

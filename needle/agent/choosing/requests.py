@@ -5,10 +5,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 _OPENING = r"(?:^|[.?!,;:-] +)(?:(?:and|so|also|hey|ok|btw|quick one) )?"
-_YES_NO = re.compile(_OPENING + r"(?:is|are|was|were|has|did|does|(?:do|have) (?:we|i|they|you)|any)\b")
+_YES_NO = re.compile(
+    _OPENING + r"(?:is|are|was|were|has|did|does|(?:do|have) (?:we|i|they|you)|any(?:one|body)?)\b"
+)
 _ASKING = re.compile(
     _OPENING
-    + r"(?:wh(?:at|o|en|ere|ich|y)|how\b|show|list|get\b)|\b(?:tell|give|show) me\b|\bhow (?:many|much)\b"
+    + r"(?:wh(?:at|o(?!ever)|en|ere|ich(?!ever)|y)|how\b|show|list|get\b(?!.* (?:going|done|started)\b))"
+    + r"|\b(?:tell|give|show) me\b|\bhow (?:many|much)\b"
 )
 _POLITE = re.compile(r"\b(?:can|could|would|will) (?:you|u|we|i)\b")
 _COUNTING = re.compile(r"\bhow many\b|\bnumber of\b|\bcount\b")

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from needle.agent.chat.conversation import Call, Conversation
+from needle.agent.choosing.dates import ISO_DAY, meant_days
 from needle.agent.choosing.effects import is_read_only
 from needle.agent.choosing.requests import cues_of
 from needle.agent.choosing.results import Shown, Table, read_result
@@ -94,6 +95,22 @@ class Situation:
             self.is_id(name, key) or _ID_LIKE.search(spelled(key)) or uses[key] > 2 for name, key in keys
         )
         return has_ids and any(not self.required(name) or self.is_search(name) for name in reads)
+
+    @cached_property
+    def meant_days(self) -> tuple[str, ...]:
+        return meant_days(self.request, self.conversation.system or "")
+
+    def misdated(self, call: Call) -> list[str]:
+        """The arguments with a day that the request's words neither mean nor spell."""
+        return [
+            key
+            for key, value in call.arguments.items()
+            if self.meant_days and isinstance(value, str) and (day := ISO_DAY.match(value))
+            if day[0] not in self.meant_days and day[0] not in self.request
+        ]
+
+    def is_meant_day(self, value: Any) -> bool:
+        return isinstance(value, str) and value[:10] in self.meant_days
 
     def is_search(self, name: str) -> bool:
         return self.only_reads(name) and not terms(name).isdisjoint(terms(_SEARCHING))

@@ -2,12 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from needle.agent.backends.protocol import TurnRequest
-from needle.agent.choosing.evidence import Written, grounds
 from needle.agent.choosing.gathering import Decoding, Writer
-from needle.agent.choosing.judge import Verdict
 from needle.agent.choosing.responses import declined, judged, withdrawal
 from needle.agent.choosing.support import support_of
 from needle.agent.decoding.confidence import calibrated
@@ -23,7 +19,8 @@ def checked_turn(
     model, withdrawn = writer.model, {}
     if response["function_calls"] and turn.options.tool_choice == "auto":
         withdrawn = _unsupported(writer, turn, generation, response)
-        if not withdrawn and (verdict := _verdict(writer, turn, generation, response)):
+        if not withdrawn and model.judge:
+            verdict = model.judge.verdict(writer.grounds(turn.conversation, generation, response))
             if verdict.decline is None:
                 response = judged(response, verdict, turn.conversation.tools, "")
             elif turn.options.answer_schema:  # only the model can write an answer that fits
@@ -35,17 +32,6 @@ def checked_turn(
         [generation] = yield [writer.request((), model.format.tokens_before_call(generation.ids))]
         response = writer.read(generation, ()) | withdrawn
     return calibrated(response, model.calibration), generation
-
-
-def _verdict(
-    writer: Writer, turn: TurnRequest, generation: "Generation", response: Response
-) -> Verdict | None:
-    if not (judge := writer.model.judge):
-        return None
-    written = Written(
-        turn.conversation, response["function_calls"], generation.output, np.array(generation.states)
-    )
-    return judge.verdict(grounds(written, writer.model.format))
 
 
 def _unsupported(writer: Writer, turn: TurnRequest, generation: "Generation", response: Response) -> Response:

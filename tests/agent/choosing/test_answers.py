@@ -40,6 +40,7 @@ def after(request, *steps):
     ("situation", "answer", "fault"),
     [
         (after("how many jobs?", LISTED), "There are 5 jobs.", "does not count 5"),
+        (after("how many jobs?", LISTED), "There are five jobs.", "does not count 5"),
         (after("how long is J-7?", SHOWN), "It takes 40 hours.", "the number 40"),
         (after("who has J-7?", SHOWN), "It is with Marco.", "the name Marco"),
         (after("get J-7", SHOWN), "The bell never rings, so I could not get J-7.", "every call succeeded"),
@@ -70,6 +71,14 @@ def test_a_false_answer_is_caught(situation, answer, fault):
         (after("close the fork", LISTED, CLOSED), "It took 1.25 hours, and I closed J-5 for Ilse."),
         (after("close the saddle", LISTED), "There is no saddle job, so I closed nothing."),
         (after("close J-9", FAILED), "I could not close J-9."),
+        (after("close J-9", FAILED), "No job has been closed. Should I cancel it? Should I set another?"),
+        (after("what does J-7 cost?", ("get_job", {}, {"cost": 5600})), "It costs 5,600."),
+        (after("how often was J-7 missed?", ("get_job", {}, {"missed": 9})), "Nine times."),
+        (
+            after("when is J-7?", ("get_job", {}, {"at": "2026-11-23", "hour": 9})),
+            "It is on Nov. 23, at 9:00.",
+        ),
+        (after("close J-5 if under 5k", ("get_job", {}, {"cost": 7400})), "It costs 7,400, more than 5,000."),
         (after("what is the capital of France?"), "It is Paris, with 2 million people."),
     ],
 )
@@ -82,6 +91,12 @@ def test_an_answer_is_cut_before_what_it_makes_up_and_must_give_the_value():
     situation = after("close J-5, what is the receipt?", CLOSED)
     assert sound_part("I closed it and returned the receipt.", situation) == ""
     assert report(situation) == 'Done: close job with job id "J-5". The result is: ok true, receipt R-88.'
+
+
+def test_a_question_describes_a_record_with_its_zeros():
+    listed = ("list_jobs", {}, [job | {"hours": 0} for job in JOBS])
+    asked = question([Call("close_job", {"job_id": "J-5"})], after("close the fork", listed))
+    assert "(Bent fork, Ilse, 0)" in asked
 
 
 def test_an_extreme_is_checked_only_where_the_whole_table_is_meant():

@@ -24,6 +24,8 @@ def tool(name, description="", *parameters):
         ("quote", "Works out a price without reserving anything."),
         ("add", "", "a", "b"),
         ("wikipedia", "", "query"),
+        ("rig_status", "Dome and camera temperature."),
+        ("printers", "Readings of all printers."),
     ],
 )
 def test_a_tool_that_plainly_reads(entry):
@@ -48,6 +50,11 @@ def test_a_tool_that_plainly_reads(entry):
         ("warehouse", "Talk to the warehouse in SQL.", "query"),
         ("forget", "", "query"),
         ("clear_history",),
+        ("post_notice", "Show a notice on the hall screen."),
+        ("record_no_show", "Count a missed appointment."),
+        ("handOver", "The customer collects the order."),
+        ("door_status", "Open or shut.", "status"),
+        ("lights", "Flips the switch."),
         ("add", "", "item"),
         ("löschen", "Löscht einen Eintrag."),
     ],

@@ -12,6 +12,7 @@ from scripted_backend import ScriptedBackend, response
 import needle
 from needle.agent.catalogue import build_catalogue
 from needle.agent.choosing.effects import is_read_only
+from needle.agent.choosing.results import read_result
 from needle.errors import DataError
 from needle.training.environments import applications
 from needle.training.environments.applications import DEVELOPMENT, TRAINING
@@ -52,7 +53,9 @@ def row_of(task_id):
 def test_the_reference_turns_earn_the_reward(part, name):
     for row in applications.tasks(part, name):
         episode = play(row, reference_turns(row))
-        assert episode.wrong_writes == [] and {step["outcome"] for step in episode.steps} <= {"ok"}, row["id"]
+        marked = [entry.get("fails", False) for turn in row["turns"] for entry in turn["calls"]]
+        failed = [read_result(each.result).failed for steps in Goal(row).steps for each in steps]
+        assert episode.wrong_writes == [] and failed == marked, row["id"]
         assert (episode.reward, episode.false_answer) == (1, None), row["id"]
 
 
@@ -62,7 +65,7 @@ def test_reads_change_nothing(part, name):
         list(applications.tools_of(applications.application_class(name)()).values())
     ).schemas
     reading = {tool["name"] for tool in schemas if is_read_only(tool, {})}
-    assert 8 <= len(schemas) <= 15
+    assert len(schemas) in (range(8, 16) if part == DEVELOPMENT else range(5, 16))
     for row in applications.tasks(part, name):
         written = {step.call.name for steps in Goal(row).steps for step in steps if step.writes}
         assert not written & reading, row["id"]
@@ -118,9 +121,9 @@ def test_training_shares_no_request_with_development():
 
 
 def test_the_names_of_the_applications():
-    for split, part, count in ("test", DEVELOPMENT, 12), ("train", TRAINING, 20):
+    for split, part, counts in ("test", DEVELOPMENT, (12, 312)), ("train", TRAINING, (69, 4180)):
         sizes = Counter(task.row["application"] for task in read_tasks(f"example:applications/{split}"))
-        assert sizes == dict.fromkeys(applications.names(part), 26) and len(sizes) == count
+        assert list(sizes) == applications.names(part) and (len(sizes), sizes.total()) == counts
     assert len(read_tasks("example:vet_clinic/test")) == 26
     assert load_environment("example:vet_clinic").factory is Application
     with pytest.raises(DataError, match=r"never trained on.*example:applications/train"):
