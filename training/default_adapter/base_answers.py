@@ -46,14 +46,12 @@ def with_base_answers(
     prompts = [replace(row.before(-1), tools=rows[0].tools) for row in rows]
     for index, response in respond_all(backend, Selector(), prompts, options):
         asked = rows[index].before(-1)
-        if _passes(
-            answer := briefly(response["text"], is_whole=response["success"]), played[index][0], asked
-        ):
+        if passes(answer := briefly(response["text"], is_whole=response["success"]), played[index][0], asked):
             rows[index] = asked.extended(Message("assistant", answer))
     return rows
 
 
-def _passes(answer: str, goal: Goal, asked: Conversation) -> bool:
+def passes(answer: str, goal: Goal, asked: Conversation) -> bool:
     situation, answered = Situation(asked, {}), asked.extended(Message("assistant", answer))
     if not answer.endswith((".", "!", "?")) or "\n" in answer or sound_part(answer, situation) != answer:
         return False

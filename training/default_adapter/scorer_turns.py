@@ -5,7 +5,7 @@ The writer and the judge have seen none of them either, or the scorer would trus
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -45,14 +45,14 @@ def groups(folder: Path) -> dict[str, Group]:
     found: dict[str, Group] = {}
     for name in SCORED:
         found[name] = partial(_conversations, name)
-    found["commands"] = lambda: _requests(_commands(Sources(folder)))
-    found["corpus"] = lambda: _requests(_corpus())
+    found["commands"] = lambda: request_slates(_commands(Sources(folder)))
+    found["corpus"] = lambda: request_slates(_corpus())
     for name, count in PUBLIC_ROWS.items():
-        found[name] = partial(lambda *source: _requests(_public(*source)), folder, name, count)
+        found[name] = partial(lambda *source: request_slates(_public(*source)), folder, name, count)
     return found
 
 
-def _requests(requests: Iterator[LabelledRequest]) -> list[Routine[list[LabelledSlate]]]:
+def request_slates(requests: Iterable[LabelledRequest]) -> list[Routine[list[LabelledSlate]]]:
     def routine(request: LabelledRequest) -> Routine[list[LabelledSlate]]:
         return [(yield from _slate(request.conversation, partial(fits_request, request)))]
 

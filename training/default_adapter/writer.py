@@ -33,7 +33,7 @@ def train_writer(
     **overrides: Any,
 ) -> Path:
     """Returns the adapter's folder. `overrides` replace keys of the recipe."""
-    most = load_recipe(RECIPE, overrides).batch_size
+    most = load_recipe(RECIPE, {}).batch_size
     rows = list(_application_rows(applications, most, runs / "applications", base))
     rows += [as_row(f"{source}-{number}", source, row) for number, (source, row) in enumerate(others)]
     replayed = [as_row(f"replay-{number}", "replay", row) for number, row in enumerate(replay)]

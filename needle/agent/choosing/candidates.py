@@ -57,9 +57,7 @@ def identity(calls: Sequence[Call]) -> str:
 
 def is_rash(call: Call, situation: Situation) -> bool:
     """Whether it repeats a lasting failure, or acts on an unknown id, before a check, or on a question."""
-    if any(
-        step.call == call and step.result.failed and not step.result.is_passing for step in situation.steps
-    ):
+    if any(step.call == call and not step.result.is_passing for step in situation.standing_failures):
         return True
     if situation.only_reads(call.name):
         return False

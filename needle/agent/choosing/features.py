@@ -143,7 +143,7 @@ def _of_history(call: Call, situation: Situation, kind: str) -> Features:
     last = situation.steps[-1].result if situation.steps else None
     return {
         "repeats_call": any(not step.result.failed for step in repeats),
-        "repeats_failure": any(step.result.failed for step in repeats),
+        "repeats_failure": any(step.call == call for step in situation.standing_failures),
         "repeats_earlier_turn": any(step.call == call for step in situation.earlier_steps),
         f"{kind}.same_tool": bool(same_tool) and not repeats,
         "write.same_tool.several": kind == "write" and bool(same_tool) and cues_of(situation.request).several,

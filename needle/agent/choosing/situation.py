@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from needle.agent.chat.conversation import Call, Conversation
@@ -78,6 +79,12 @@ class Situation:
     def changes(self) -> list[Step]:
         """The steps since the request that may have changed something."""
         return [step for step in self.steps if not (step.is_read_only or step.result.failed)]
+
+    @cached_property
+    def standing_failures(self) -> list[Step]:
+        """The steps that have failed since the last change, which may have removed what stood in the way."""
+        since = takewhile(lambda step: step not in self.changes, reversed(self.steps))
+        return [step for step in since if step.result.failed]
 
     @cached_property
     def tables(self) -> list[Table]:

@@ -99,6 +99,13 @@ def test_a_question_describes_a_record_with_its_zeros():
     assert "(Bent fork, Ilse, 0)" in asked
 
 
+def test_a_failed_call_may_be_repeated_once_something_has_changed():
+    refused = ("close_job", {"job_id": "J-7"}, {"error": "J-5 must be closed first"})
+    again = Call("close_job", {"job_id": "J-7"})
+    assert is_rash(again, after("close J-7", refused))
+    assert not is_rash(again, after("close J-7", refused, CLOSED))
+
+
 def test_an_extreme_is_checked_only_where_the_whole_table_is_meant():
     totals = ("list_jobs", {}, {"East": 7, "Hill": 1, "West": 9})
     situation = after("which picked the most?", totals)

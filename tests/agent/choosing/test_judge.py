@@ -1,5 +1,6 @@
 """A judge on a tiny model that always calls, through the agent, training, evaluation and export."""
 
+import json
 import shutil
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from needle.agent.chat.conversation import Conversation, Message
 from needle.agent.choosing.declines import REASONS, TURN_REASONS
 from needle.agent.choosing.evidence import ARGUMENT_STATES, MEASURES, TURN_STATES
 from needle.agent.choosing.judge import Head, Judge, read_judge
+from needle.agent.choosing.scorer import Scorer
 from needle.errors import WeightsError
 from needle.model.files.config import read_config
 from needle.model.files.folder import JUDGE
@@ -47,6 +49,20 @@ def judged_by(writer, tiny_weights, tmp_path):
         return folder
 
     return copy
+
+
+@pytest.mark.parametrize(("scores", "reason"), [({"no_tool": 3.0}, "no_tool"), ({}, None)])
+def test_the_judge_gives_the_reason_for_words_that_the_model_wrote_by_itself(
+    judged_by, dictate, scores, reason
+):
+    weights = judged_by(**scores)
+    sure = {"words.first": 9.0}
+    Scorer(candidates=6, weigh_below=0.6, confirm_below=0.6, first_look=sure, choice={}).write(weights)
+    dictate("Not with these tools.", f"<tool_call>\n{json.dumps(OFF)}\n</tool_call>")
+    response = Needle([LAMP], weights=weights).complete("3 up", 80)
+    assert (response["text"], response["function_calls"]) == ("Not with these tools.", [])
+    assert response.get("decline", {}).get("reason") == reason
+    assert response.get("withdrawn_calls") == ([OFF] if reason else None)
 
 
 def test_a_declined_call_is_not_executed_unless_one_is_required(judged_by):
