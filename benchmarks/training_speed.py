@@ -16,7 +16,7 @@ import torch
 import transformers
 from lora_step import RECIPE, needle_step
 
-from needle.agent.fetch import load_model
+from needle.agent.loaded_model import load_model
 from needle.model.engine.allocator import keeping_freed_memory
 from needle.model.files.hub import GRANITE, locate
 from needle.training.data import read_examples

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping
 
 from needle.agent.backends.local import MAX_CONTEXT, LocalBackend
-from needle.agent.fetch import shared_model
+from needle.agent.loaded_model import shared_model
 from needle.agent.retrieval.embeddings import embed
 from needle.errors import WeightsError
 from needle.model.files.hub import Weights, locate

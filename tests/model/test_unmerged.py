@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from needle.agent.fetch import shared_model
+from needle.agent.loaded_model import shared_model
 from needle.model.engine.batching import Engine
 from needle.model.engine.request import Request
 from needle.model.engine.unmerged import UnmergedAdapter

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from needle.agent.choosing.support import Support
-from needle.agent.fetch import load_model
+from needle.agent.loaded_model import load_model
 from needle.agent.retrieval import Selector
 from needle.model.files.folder import RECORD, replace_file
 from needle.model.files.hub import GRANITE, Weights, locate

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import jax
 
-from needle.agent.fetch import LoadedModel
+from needle.agent.loaded_model import LoadedModel
 from needle.agent.retrieval import Selector
 from needle.errors import TrainingError
 from needle.model.files.folder import ModelFiles

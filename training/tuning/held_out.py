@@ -9,7 +9,7 @@ from needle.agent.backends.protocol import TurnOptions
 from needle.agent.catalogue import Catalogue
 from needle.agent.decoding.confidence import Calibration, log_odds
 from needle.agent.decoding.response import Response
-from needle.agent.fetch import LoadedModel
+from needle.agent.loaded_model import LoadedModel
 from needle.agent.retrieval import Selector
 from needle.errors import DataError
 from needle.training.data import Example

@@ -15,7 +15,7 @@ from needle.agent.backends.routines import Routine
 from needle.agent.chat.conversation import Call
 from needle.agent.choosing.results import read_result
 from needle.agent.decoding.response import Response
-from needle.agent.fetch import LoadedModel
+from needle.agent.loaded_model import LoadedModel
 from needle.agent.retrieval import Selector
 from needle.training.environments.episode import Episode
 from needle.training.tuning import judge_fitting

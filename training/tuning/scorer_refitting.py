@@ -18,7 +18,7 @@ from needle.agent.choosing.declines import REASONS, Decline
 from needle.agent.choosing.features import features
 from needle.agent.choosing.scorer import Scorer, probabilities
 from needle.agent.choosing.situation import Situation
-from needle.agent.fetch import LoadedModel
+from needle.agent.loaded_model import LoadedModel
 from needle.agent.retrieval import Selector
 from needle.training.data import Example
 from needle.training.evaluation.matching import Matcher

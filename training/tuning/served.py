@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from needle.agent.backends.local import MAX_CONTEXT, LocalBackend
-from needle.agent.fetch import LoadedModel, load_model
+from needle.agent.loaded_model import LoadedModel, load_model
 from needle.model.engine.batching import Engine
 from needle.model.engine.unmerged import UnmergedAdapter
 from needle.model.files.adapter import stacked

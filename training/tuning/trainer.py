@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import jax
 
 from needle.agent.decoding.confidence import Calibration
-from needle.agent.fetch import LoadedModel
+from needle.agent.loaded_model import LoadedModel
 from needle.errors import TrainingError
 from needle.model.files.folder import RECORD, ModelFiles, replace_file
 from needle.model.params import Params

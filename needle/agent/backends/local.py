@@ -21,7 +21,8 @@ from needle.agent.decoding.repetition import RepetitionCheck
 from needle.agent.decoding.response import Response, failure, read_response
 from needle.agent.decoding.text_stream import TextStream
 from needle.agent.decoding.thinking import CannotThink, ThinkingBudget, check_thinks
-from needle.agent.fetch import LoadedModel, shared_model, weights_identity
+from needle.agent.fetch import weights_identity
+from needle.agent.loaded_model import LoadedModel, shared_model
 from needle.errors import ContextError, ToolError, WeightsError
 from needle.model.engine.request import Constraint, Request
 from needle.model.files.hub import Weights

@@ -28,7 +28,7 @@ from needle.agent.decoding.response import Response, call_problem
 from needle.model.engine.request import Request
 
 if TYPE_CHECKING:
-    from needle.agent.fetch import LoadedModel
+    from needle.agent.loaded_model import LoadedModel
     from needle.model.engine.generation import Generation
     from needle.model.engine.unmerged import UnmergedAdapter
 
