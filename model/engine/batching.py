@@ -4,10 +4,8 @@ Each step packs prompt chunks, last tokens and drafts of the active requests int
 starts from the longest prefix that is already computed, and a finished one is replaced at once.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -24,7 +22,6 @@ from needle.model.engine.forward import hidden_states, logits_at
 from needle.model.engine.generation import MAX_DRAFT, DraftPosition, Generation, Token
 from needle.model.engine.request import Request
 from needle.model.engine.sampling import Choices, choose, likeliest
-from needle.model.engine.unmerged import UnmergedAdapter
 from needle.model.files.config import ModelConfig
 from needle.model.params import Params
 
@@ -104,9 +101,7 @@ class Batch:
         self._indices = count()
         # The next turn of an episode continues one of these. They read caches that this batch may still
         # write, so they cannot go into the engine's store, which other threads read.
-        self._branches: defaultdict[UnmergedAdapter | None, PrefixStore] = defaultdict(
-            partial(PrefixStore, _FINISHED_BRANCH_BYTES, cheap_tail=8)
-        )
+        self._branches = PrefixStore(_FINISHED_BRANCH_BYTES, cheap_tail=8)
 
     def has_room(self, request: Request) -> bool:
         """Whether `request` should join now. It waits if an active one is computing a prefix they share."""
@@ -145,20 +140,20 @@ class Batch:
         for generation in grown:
             if generation.finished:
                 if generation.request.store_cache:
-                    whole, branches = self._stores(generation.request.adapter)
-                    (branches if generation.cache.parent else whole).add(generation.cache)
+                    cache, adapter = generation.cache, generation.request.adapter
+                    if cache.parent:
+                        self._branches.add(cache, adapter)
+                    else:
+                        (adapter or self._engine).prefixes.add(cache)
                 if not generation.request.hold_cache:
                     generation.cache = KVCache([], [])  # results that are kept must not hold on to its memory
         if not self.active:
             self._engine.trim_memory()
         return grown
 
-    def _stores(self, adapter: UnmergedAdapter | None) -> tuple[PrefixStore, PrefixStore]:
-        return (adapter or self._engine).prefixes, self._branches[adapter]
-
     def _starting_cache(self, request: Request) -> KVCache:
         prompt, adapter = [*request.prompt, *request.first_output], request.adapter
-        stored = (store.closest(prompt) for store in self._stores(adapter))
+        stored = (adapter or self._engine).prefixes.closest(prompt), self._branches.closest(prompt, adapter)
         running = (g.cache for g in self.active if g.request.adapter is adapter)
         sources = [request.source] if request.source else [cache for cache in (*stored, *running) if cache]
 

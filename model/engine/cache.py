@@ -1,7 +1,7 @@
 """One sequence's keys and values, and a bounded store of finished ones for later prompts to start from."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -80,11 +80,14 @@ def capacity_for(length: int) -> int:
 
 
 class PrefixStore:
-    """Finished caches, the least recently used first. They are only ever read, so threads can share them."""
+    """Finished caches, the least recently used first. They are only ever read, so threads can share them.
+
+    Several adapters can share one store and its budget of bytes. Each then finds only its own caches.
+    """
 
     def __init__(self, max_bytes: int = PREFIX_STORE_BYTES, cheap_tail: int = _CHEAP_TAIL):
         self._max_bytes, self._cheap_tail = max_bytes, cheap_tail
-        self._entries: list[KVCache] = []
+        self._entries: dict[KVCache, Hashable] = {}  # each with its adapter
         self._lock = threading.Lock()
 
     @property
@@ -94,20 +97,26 @@ class PrefixStore:
             cache.nbytes for cache in {*self._entries, *(each.parent for each in self._entries)} if cache
         )
 
-    def closest(self, tokens: Sequence[int]) -> KVCache | None:
+    def closest(self, tokens: Sequence[int], adapter: Hashable = None) -> KVCache | None:
         with self._lock:
-            return max(self._entries, key=lambda entry: shared_length(entry.tokens, tokens), default=None)
+            return max(self._of(adapter), key=lambda entry: shared_length(entry.tokens, tokens), default=None)
 
-    def add(self, cache: KVCache) -> None:
+    def add(self, cache: KVCache, adapter: Hashable = None) -> None:
         def superseded(entry: KVCache) -> bool:
             shared = shared_length(entry.tokens, cache.tokens)
             return len(entry.tokens) - shared <= min(self._cheap_tail, shared // 2)
 
         with self._lock:
-            self._entries = [entry for entry in self._entries if not superseded(entry)] + [cache]
-            del self._entries[:-_MOST_PREFIXES]
+            for entry in filter(superseded, self._of(adapter)):
+                del self._entries[entry]
+            self._entries[cache] = adapter
+            for entry in self._of(adapter)[:-_MOST_PREFIXES]:
+                del self._entries[entry]
             while len(self._entries) > 1 and self.nbytes > self._max_bytes:
-                del self._entries[0]
+                del self._entries[next(iter(self._entries))]
+
+    def _of(self, adapter: Hashable) -> list[KVCache]:
+        return [cache for cache, owner in self._entries.items() if owner is adapter]
 
 
 @partial(jax.jit, static_argnums=(0, 1))

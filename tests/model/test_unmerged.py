@@ -7,6 +7,7 @@ import pytest
 
 from needle.agent.loaded_model import shared_model
 from needle.model.engine.batching import Engine
+from needle.model.engine.cache import KVCache, PrefixStore
 from needle.model.engine.request import Request
 from needle.model.engine.unmerged import UnmergedAdapter
 from needle.model.files.adapter import Factors, merged, write_adapter
@@ -64,6 +65,15 @@ def test_a_mixed_batch_equals_each_merged_model_alone(loaded):
         assert first[1] != pytest.approx(second[1], rel=2e-2)
     for _ in "computed", "from stored prefixes":
         assert decoded(engine, requests) == expected
+
+
+def test_adapters_share_the_budget_of_a_store_and_not_its_caches(loaded):
+    first, second, third = caches = [KVCache.empty(loaded[0], 9) for _ in range(3)]
+    store = PrefixStore(2 * first.nbytes)
+    for cache, adapter in zip(caches, "abc", strict=True):
+        cache.tokens += prompt(9)
+        store.add(cache, adapter)
+    assert [store.closest(prompt(9), adapter) for adapter in "abc"] == [None, second, third]
 
 
 def test_a_new_adapter_converts_nothing(loaded, tiny_weights, tmp_path, monkeypatch):
