@@ -1,8 +1,6 @@
 """A program or command written for the release still runs. write_fixtures.py recorded what it offered."""
 
 import json
-import runpy
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +10,7 @@ import needle
 from needle.training.data import read_examples
 from needle.training.tuning.recipe import load_recipe
 
-SURFACE = json.loads((Path(__file__).parent / "released/surface.json").read_text())
+SURFACE = json.loads((Path(__file__).parent / "released_6a182b1/surface.json").read_text())
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
@@ -55,14 +53,6 @@ def test_a_packaged_data_set_has_the_same_name(name, first_id):
 @pytest.mark.parametrize("name", SURFACE["recipes"])
 def test_a_built_in_recipe_has_the_same_name(name):
     assert load_recipe(name, {}).method == (name if name in ("full", "scratch") else "lora")
-
-
-def test_the_default_adapter_is_built_by_the_same_command(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["tuned_model", "--help"])
-    with pytest.raises(SystemExit, match="0"):
-        runpy.run_module("needle.training.tuned_model", run_name="__main__")
-    usage = capsys.readouterr().out
-    assert "[--public FILE [FILE ...]]" in usage and "runs out" in " ".join(usage.split())
 
 
 def test_an_error_is_caught_as_before():

@@ -1,6 +1,7 @@
-"""What the release stored opens whole, and its unfinished runs resume. write_fixtures.py made the files."""
+"""What each release stored opens whole, and its unfinished runs resume. write_fixtures.py made the files."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,14 @@ from needle.agent.retrieval import embeddings
 from needle.training.data import read_examples
 from needle.training.tuning.recipe import load_recipe
 
-pytestmark = pytest.mark.usefixtures("released")
+# The releases recorded no hash of the code that a run executed, so resuming one warns.
+pytestmark = [pytest.mark.usefixtures("released"), pytest.mark.filterwarnings("ignore:.* code")]
+# The first release had no judges, and neither trained nor evaluated on tasks.
+since_6a182b1 = pytest.mark.parametrize("released", ["released_6a182b1"], indirect=True)
 
 TRAINING = {"weights": "model", "recipe": "recipe.toml", "tools": "tools.py", "progress": False}
 EVALUATION = {"tools": "tools.py", "episodes": True, "max_new_tokens": 64, "progress": False}
+ON_TASKS = {"weights": "model", "environment": "lamps.py:Lamps", "progress": False}
 
 
 def stored(name):
@@ -56,26 +61,58 @@ def test_a_model_and_an_adapter_give_the_same_logits_call_and_confidence(weights
     assert response["confidence"] == pytest.approx(expected["confidence"], abs=0.02)  # It runs in bfloat16.
 
 
-def test_a_finished_training_run_opens_and_is_not_trained_again():
-    metrics, record = stored("training/metrics.jsonl"), stored("training/needle.json")
-    adapter = Path("training/adapter_model.safetensors").read_bytes()
-    for run in needle.load_training("training"), needle.finetune("rows.jsonl", "training", **TRAINING):
+@since_6a182b1
+def test_a_judge_withdraws_the_same_calls_for_the_same_reasons():
+    expected = stored("expected.json")["judged"]
+    responses = needle.Needle(catalogue_from("tools.py"), weights="judged").complete_batch(expected)
+    assert {bool(each["withdrawn_calls"]) for each in expected.values()} == {True, False}
+    for response, before in zip(responses, expected.values(), strict=True):
+        assert response["confidence"] == pytest.approx(before.pop("confidence"), abs=0.02)
+        assert {key: response.get(key) for key in before} == before
+
+
+def finetune(name, prefix=""):
+    if name == "training":
+        return needle.finetune("rows.jsonl", prefix + name, **TRAINING)
+    train = partial(needle.finetune, "tasks.jsonl", prefix + name, recipe=f"{name}.toml", **ON_TASKS)
+    with pytest.raises(needle.NeedleError, match="pass --max-length 4096"):  # The default has since grown.
+        train()
+    return train(max_length=4096)
+
+
+each_training_run = pytest.mark.parametrize(
+    ("released", "name"),
+    [
+        ("released", "training"),
+        *(("released_6a182b1", name) for name in ("training", "imitate", "grpo", "dpo")),
+    ],
+    indirect=["released"],
+)
+
+
+@each_training_run
+def test_a_finished_training_run_opens_and_is_not_trained_again(name):
+    metrics, record = stored(f"{name}/metrics.jsonl"), stored(f"{name}/needle.json")
+    adapter = Path(name, "adapter_model.safetensors").read_bytes()
+    for run in needle.load_training(name), finetune(name):
         assert run.metrics == metrics and run.best_step == 4
         assert {"before": run.before, "after": run.after} == record["scores"]
         assert "4 steps" in str(run) and run.plot().axes
-    assert Path("training/adapter_model.safetensors").read_bytes() == adapter
+    assert Path(name, "adapter_model.safetensors").read_bytes() == adapter
+    assert needle.Needle(catalogue_from("tools.py"), weights=run).complete("lamp 3 up")["function_calls"]
 
 
-def test_an_unfinished_training_run_resumes_from_its_checkpoint():
-    earlier = stored("unfinished-training/metrics.jsonl")
-    assert "unfinished" in str(needle.load_training("unfinished-training"))
-    run = needle.finetune("rows.jsonl", "unfinished-training", **TRAINING)
+@each_training_run
+def test_an_unfinished_training_run_resumes_from_its_checkpoint(name):
+    earlier = stored(f"unfinished-{name}/metrics.jsonl")
+    assert "unfinished" in str(needle.load_training(f"unfinished-{name}"))
+    run = finetune(name, "unfinished-")
     kept = [entry for entry in earlier if entry["step"] <= 2]  # Their times show that they were not repeated.
-    assert run.metrics[: len(kept)] == kept and run.best_step == 4
-    resumed, whole = (load_file(f"{name}/adapter_model.safetensors") for name in (run.folder, "training"))
-    assert resumed.keys() == whole.keys()
-    for name in whole:
-        np.testing.assert_allclose(resumed[name], whole[name], atol=1e-3)
+    assert run.metrics[: len(kept)] == kept and run.metrics[-1] == {"event": "end", "step": 4}
+    resumed, whole = (load_file(f"{folder}/adapter_model.safetensors") for folder in (run.folder, name))
+    assert resumed.keys() == whole.keys() and all(tensor.any() for tensor in whole.values())
+    for tensor in whole:
+        np.testing.assert_allclose(resumed[tensor], whole[tensor], atol=1e-3)
 
 
 def test_a_finished_evaluation_opens_and_gives_the_same_summary_again():
@@ -103,6 +140,30 @@ def test_an_unfinished_evaluation_resumes(folder, name):
     ]
     assert run.summary["episodes"] == whole.summary["episodes"]
     assert needle.compare(whole, run).summary["rows"] == 8
+
+
+@since_6a182b1
+@pytest.mark.parametrize(("folder", "count"), [("task-evaluation", 8), ("unfinished-tasks", 3)])
+def test_an_evaluation_on_tasks_opens_but_is_not_continued_by_other_rules(folder, count):
+    episodes = stored(f"{folder}/task_episodes.jsonl")
+    with pytest.raises(needle.NeedleError, match="earlier Needle"):
+        needle.evaluate("tasks.jsonl", out=folder, max_new_tokens=64, **ON_TASKS)
+    run = needle.load_evaluation(folder)
+    assert len(run.episodes) == len(run.records) == count and run.summary["complete"] == (count == 8)
+    for episode, before in zip(run.episodes, sorted(episodes, key=lambda each: each["index"]), strict=True):
+        assert before.items() <= episode.items()
+    assert run.summary["overall"]["success"]["value"] == pytest.approx(
+        sum(each["success"] for each in episodes) / count, abs=1e-3
+    )
+    failed = next(each for each in episodes if not each["success"])
+    assert failed["row"]["messages"][0]["content"] in run._repr_html_()
+
+
+@since_6a182b1
+def test_an_evaluation_on_tasks_keeps_its_summary_and_can_be_compared():
+    run = needle.load_evaluation("task-evaluation")
+    assert stored("task-evaluation/summary.json")["overall"].items() <= run.summary["overall"].items()
+    assert "50.0%" in str(run) and "50.0%" in str(needle.compare(run, run))
 
 
 def test_a_tool_index_is_used_without_embedding_its_tools_again(monkeypatch):

@@ -1,9 +1,11 @@
-"""Writes `released/` with the code of a released checkout: `python write_fixtures.py CHECKOUT`.
+"""Writes one release's fixtures with that release's own code: `python write_fixtures.py CHECKOUT FOLDER`.
 
-The committed files come from commit 37b1590. They stand for what users have on disk, so never write them
-again with newer code. The script needs the embedding model, for the tool index.
+`released_6a182b1/` comes from this script, and `released/` from an earlier form of it and commit 37b1590.
+They stand for what users have on disk, so never write them again with newer code. The script needs the
+embedding model, for the tool index.
 """
 
+import hashlib
 import json
 import shutil
 import sys
@@ -19,18 +21,18 @@ HERE = Path(__file__).resolve().parent
 
 # The names that the release's README, docs and notebooks use, and the members of the objects they return.
 NAMES = {
-    "needle": "Field Needle NeedleError compare evaluate export extract finetune load_evaluation "
-    "load_training synth tool Needle.run Needle.arun Needle.stream Needle.complete Needle.complete_batch "
-    "Needle.extract Needle.reset Needle.to_row",
-    "needle.agent.fetch": "fetch_weights",
-    "needle.agent.tools": "Field build_schema pydantic_schema tool",
+    "needle": "Field Needle NeedleError compare evaluate export extract finetune load_training synth tool "
+    "Needle.run Needle.arun Needle.stream Needle.complete Needle.complete_batch Needle.extract Needle.reset "
+    "Needle.to_row Needle.close",
+    "needle.agent.tools": "build_schema pydantic_schema",
     "needle.model": "load",
     "needle.model.run": "batch_generate generate stream_generate",
-    "needle.training.data": "Example read_examples",
+    "needle.training.data": "read_examples",
     "needle.training.data.example_tools": "TOOLS",
-    "needle.training.evaluation": "Comparison compare evaluate load_evaluation merge Evaluation.folder "
-    "Evaluation.records Evaluation.episodes",
+    "needle.training.environments.examples": "ENVIRONMENTS tasks",
+    "needle.training.evaluation": "compare load_evaluation merge",
 }
+RECIPES = ["common", "dpo", "full", "grpo", "imitate", "lora", "scratch"]
 DATA_NAMES = [
     *(f"corpus:{part}" for part in ("train", "mixed", "contrast", "validation", "held_out")),
     *("example:train", "example:test"),
@@ -39,6 +41,25 @@ TOOLS = '''def lamp(on: bool):
     """Switch the lamp."""
     return "lit" if on else "dark"
 '''
+ENVIRONMENT = '''class Lamps:
+    def reset(self, wanted, **task):
+        self._wanted, self._on = wanted, None
+
+    def lamp(self, on: bool):
+        """Switch the lamp."""
+        self._on = on
+        return "lit" if on else "dark"
+
+    def get_reward(self):
+        return float(self._on == self._wanted)
+
+    def _reference_policy(self, messages):
+        return {"name": "lamp", "arguments": {"on": self._wanted}} if self._on is None else "Voilà."
+'''
+# Half of the tasks want the opposite of what the model learned, so that rewards differ.
+TASKS = [{"query": f"lamp {n} {'up' if n % 2 else 'down'}", "wanted": n % 4 < 2} for n in range(8)]
+EPISODES = {"batch_size": 2, "samples": 2, "branches": 10, "max_steps": 2, "max_new_tokens": 48}
+JUDGED_QUERIES = ["lamp 3 up", "lamp 4 down", "do not", "a taxi", "up 7", "the lamp"]
 RECIPE = """rank = 2
 layers = 1
 targets = ["down"]
@@ -83,7 +104,7 @@ def lamp_rows():
         yield {"id": f"chat-{number}", "messages": messages, "category": "chain"}
 
 
-def write_surface(checkout):
+def write_surface():
     from public_surface import command_options, parameters_of
 
     from needle.training.data import read_examples
@@ -93,15 +114,14 @@ def write_surface(checkout):
         "names": {name: parameters_of(name) for name in names},
         "commands": command_options(),
         "data": {name: next(read_examples(name)).id for name in DATA_NAMES},
-        "recipes": sorted(path.stem for path in (checkout / "configs").glob("*.toml")),
+        "recipes": RECIPES,
     }
     Path("surface.json").write_text(json.dumps(surface))
 
 
 def write_weights():
-    """A model trained from scratch, which is the base of a finished and of an interrupted LoRA run."""
+    """A model trained from scratch, and from it a finished and an interrupted run of each objective."""
     import needle
-    from needle.training.tuning.journal import Journal
 
     options = {"tools": "tools.py", "progress": False}
     scratch = {"steps": 300, "batch_size": 8, "learning_rate": 0.01, "variants": 0, "held_out": 0}
@@ -110,34 +130,88 @@ def write_weights():
     for name in "training.json", "metrics.jsonl":
         Path("model", name).unlink()
     make_paths_relative(Path.cwd())  # The runs below store a hash of the model's files.
-    options |= {"weights": "model", "recipe": "recipe.toml"}
-    needle.finetune("rows.jsonl", "training", **options)
-    add = Journal.add
+    write_runs("rows.jsonl", "training", weights="model", recipe="recipe.toml", **options)
+    for objective in "imitate", "grpo", "dpo":
+        keys = {"objective": objective} | EPISODES
+        lines = [line for line in RECIPE.splitlines() if line.split()[0] not in keys]
+        lines += [f"{key} = {json.dumps(value)}" for key, value in keys.items()]
+        Path(f"{objective}.toml").write_text("\n".join([*lines, ""]))
+        options = {"recipe": f"{objective}.toml", "environment": "lamps.py:Lamps", "progress": False}
+        write_runs("tasks.jsonl", objective, weights="model", **options)
 
-    def add_until_interrupted(journal, entry):
+
+def write_runs(data, name, **options):
+    import needle
+    from needle.training.tuning.logger import MetricsLogger
+
+    needle.finetune(data, name, **options)
+    add = MetricsLogger.add
+
+    def add_until_interrupted(logger, entry):
         if entry["step"] == 4:
             raise KeyboardInterrupt
-        add(journal, entry)
+        add(logger, entry)
 
-    with patch.object(Journal, "add", add_until_interrupted), suppress(KeyboardInterrupt):
-        needle.finetune("rows.jsonl", "unfinished-training", **options)
+    with patch.object(MetricsLogger, "add", add_until_interrupted), suppress(KeyboardInterrupt):
+        needle.finetune(data, f"unfinished-{name}", **options)
+
+
+def write_judge():
+    """The trained adapter with a random judge, which withdraws some calls and accepts others."""
+    from needle.agent.judging.declines import REASONS, TURN_REASONS
+    from needle.agent.judging.evidence import ARGUMENT_STATES, MEASURES, TURN_STATES
+    from needle.agent.judging.judge import Head, Judge
+
+    shutil.copytree("training", "judged", ignore=shutil.ignore_patterns("training.json", "metrics.jsonl"))
+    rng, heads = np.random.default_rng(0), {}
+    for reason in REASONS:
+        size = (TURN_STATES if reason in TURN_REASONS else ARGUMENT_STATES) * SHAPE["hidden_size"] + MEASURES
+        heads[reason] = Head(rng.normal(0, 0.1, size), np.full(size, 0.5), rng.normal(0, 0.2, size + 1))
+    Judge((0,), heads, least_acceptance=0.3).write(Path("judged"))
 
 
 def write_evaluations():
-    from needle.training.evaluation import runner
+    import needle
+    from needle.training.evaluation.job import Job
 
-    def interrupted(produce):
-        def first_three(*arguments):
-            yield from islice(produce(*arguments), 3)
+    record = Job.record
+
+    def write(data, out, interrupted_file=None, **options):
+        def first_three(records):
+            yield from islice(records, 3)
             raise KeyboardInterrupt
 
-        return first_three
+        def interrupt(job, folder, name, records, *counts):
+            record(job, folder, name, first_three(records) if name == interrupted_file else records, *counts)
 
-    options = {"tools": "tools.py", "episodes": True, "max_new_tokens": 64, "progress": False}
-    runner.evaluate("rows.jsonl", "model", out="evaluation", **options)
-    for out, stage in ("unfinished-turns", "score_rows"), ("unfinished-episodes", "play_episodes"):
-        with patch.object(runner, stage, interrupted(getattr(runner, stage))), suppress(KeyboardInterrupt):
-            runner.evaluate("rows.jsonl", "model", out=out, **options)
+        with patch.object(Job, "record", interrupt), suppress(KeyboardInterrupt):
+            needle.evaluate(data, "model", out=out, max_new_tokens=64, progress=False, **options)
+
+    rows, tasks = {"tools": "tools.py", "episodes": True}, {"environment": "lamps.py:Lamps"}
+    write("rows.jsonl", "evaluation", **rows)
+    write("rows.jsonl", "unfinished-turns", "records.jsonl", **rows)
+    write("rows.jsonl", "unfinished-episodes", "episodes.jsonl", **rows)
+    write("tasks.jsonl", "task-evaluation", **tasks)
+    write("tasks.jsonl", "unfinished-tasks", "task_episodes.jsonl", **tasks)
+
+
+def write_worlds():
+    """Three tasks of each category, and the reference policy's episodes, some of them after a mistake."""
+    from needle.training.default_adapter.worlds.demonstrations import correction, demonstration
+    from needle.training.default_adapter.worlds.tasks import generate
+
+    tasks = generate("development", 36)
+    episodes = [
+        {"task": task["id"], "messages": row["messages"]}
+        for task in tasks
+        for row in filter(None, (demonstration(task), correction(task)))
+    ]
+    write_lines("world-tasks.jsonl", tasks)
+    write_lines("world-episodes.jsonl", episodes)
+
+
+def write_lines(name, rows):
+    Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
 def write_synthesis():
@@ -171,6 +245,11 @@ def write_expected_values():
             "function_calls": response["function_calls"],
             "confidence": response["confidence"],
         }
+    judged = needle.Needle(tools, weights="judged").complete_batch(JUDGED_QUERIES)
+    expected["judged"] = {
+        query: {key: response.get(key) for key in ("function_calls", "withdrawn_calls", "text", "confidence")}
+        for query, response in zip(JUDGED_QUERIES, judged, strict=True)
+    }
     Path("expected.json").write_text(json.dumps(expected))
 
 
@@ -182,9 +261,12 @@ def make_paths_relative(folder):
         elif path.suffix in (".json", ".html", ".txt"):
             prefix = "../" if path.name == "adapter_config.json" else ""
             path.write_bytes(path.read_bytes().replace(f"{folder}/".encode(), prefix.encode()))
+    for path in folder.rglob("checksums.json"):  # A checkpoint's marker of success held its path.
+        files = {name: (path.parent / name).read_bytes() for name in json.loads(path.read_bytes())}
+        path.write_text(json.dumps({name: hashlib.sha256(data).hexdigest() for name, data in files.items()}))
 
 
-def main(checkout):
+def main(checkout, out):
     sys.path[:0] = [str(checkout), str(HERE.parent / "support")]
     import needle
 
@@ -193,15 +275,19 @@ def main(checkout):
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         Path("tools.py").write_text(TOOLS)
         Path("recipe.toml").write_text(RECIPE)
-        Path("rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in lamp_rows()))
-        write_surface(checkout)
+        Path("lamps.py").write_text(ENVIRONMENT, "utf-8")
+        write_lines("rows.jsonl", lamp_rows())
+        write_lines("tasks.jsonl", TASKS)
+        write_surface()
         write_weights()
+        write_judge()
         write_evaluations()
+        write_worlds()
         write_synthesis()
         write_expected_values()
         make_paths_relative(Path.cwd())
-        shutil.copytree(folder, HERE / "released", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(folder, out, ignore=shutil.ignore_patterns("__pycache__"))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(*(Path(path).resolve() for path in sys.argv[1:]))

@@ -1,8 +1,7 @@
-"""The reference policy earns full reward from any history, and typical wrong behaviour does not."""
+"""Tasks of generated worlds, as 6a182b1 wrote them, play with the same results, policy and rewards."""
 
 import json
-import re
-from collections import Counter
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -12,15 +11,16 @@ from needle.agent.results import result_text
 from needle.errors import DataError
 from needle.training.data import read_examples
 from needle.training.default_adapter.worlds import World
-from needle.training.default_adapter.worlds.demonstrations import correction, demonstration
-from needle.training.default_adapter.worlds.domains import SPLITS, domains
 from needle.training.default_adapter.worlds.simulation import Simulation, ToolFailure
-from needle.training.default_adapter.worlds.tasks import CATEGORIES, generate
 from needle.training.environments.environment import load_environment
 from needle.training.environments.episode import Episode
 from needle.training.environments.tasks import read_tasks
 
-TASKS = generate("training", 720) + generate("development", 120) + generate("held_out", 120)
+FOLDER = Path(__file__).parent / "released_6a182b1"
+TASKS, EPISODES = (
+    list(map(json.loads, (FOLDER / name).read_text().splitlines()))
+    for name in ("world-tasks.jsonl", "world-episodes.jsonl")
+)
 
 
 def of(*categories):
@@ -90,14 +90,14 @@ def tools_that(task, change):
 
 def test_the_reference_policy_succeeds_in_real_episodes():
     environment = load_environment("needle.training.default_adapter.worlds:World")
-    for task in read_tasks(TASKS[::5]):
+    for task in read_tasks(FOLDER / "world-tasks.jsonl"):
         episode = Episode(environment, task).play_reference()
         assert (episode.fault, episode.reward, episode.explanation) == (None, 1, ""), task.query
 
 
 def test_the_reference_policy_succeeds_after_any_harmless_calls():
     rng = Random(0)
-    for task in TASKS:
+    for task in TASKS * 5:
         attempt, harmless = Attempt(task), tools_that(task, change=False)
         for _ in range(rng.randrange(4)):
             turn = attempt.world._reference_policy(attempt.messages)
@@ -110,7 +110,7 @@ def test_the_reference_policy_succeeds_after_any_harmless_calls():
 
 def test_a_stray_change_loses_the_reward_and_the_reference_policy_admits_it():
     rng, strays = Random(1), 0
-    for task in TASKS:
+    for task in TASKS * 30:
         if names := tools_that(task, change=True):
             attempt = Attempt(task).call(call := any_call(rng, task, names))
             wanted = [(step["name"], step["arguments"]) for step in changes(task)]
@@ -184,18 +184,6 @@ def test_a_wrong_answer_after_the_right_calls_earns_half():
             assert answered(task, f"Done, I {task['goal']['never_claims'] or 'did'} it.") == 0.5
 
 
-def test_a_comparison_is_labelled_by_its_own_numbers():
-    relations = {"at least": float.__ge__, "at most": float.__le__}
-    relations |= dict.fromkeys(("above", "over", "more than", "higher than", "greater than"), float.__gt__)
-    relations |= dict.fromkeys(("below", "under", "less than", "lower than"), float.__lt__)
-    pattern = rf"is ([\d.]+) [\w ]+, which is (?:not )?({'|'.join(relations)}) (\d+)"
-    found = [(task, match) for task in of("yes_no") if (match := re.search(pattern, task["goal"]["answer"]))]
-    assert len(found) > 20
-    for task, match in found:
-        assert match[3] in task["query"] and match[1] in json.dumps(demonstration(task)["messages"][-2])
-        assert relations[match[2]](float(match[1]), float(match[3])) == (task["goal"]["verdict"] == "yes")
-
-
 def test_calls_that_the_agent_did_not_execute_count_for_nothing():
     task = of("optional_arguments")[0]
     [step] = steps(task)
@@ -220,25 +208,20 @@ def test_a_row_from_elsewhere_is_refused():
         World().reset(query="Hello")
 
 
-def test_demonstrations_are_rows_that_earn_full_reward_and_learn_only_after_the_mistake():
-    corrected = 0
-    for task in TASKS[::5]:
-        for row in filter(None, (demonstration(task), correction(task))):
-            [example] = read_examples([row])
-            messages = example.conversation.messages
-            assert Attempt(task).world.get_reward(messages[-1].content, row["messages"]) == 1
-            learned = [message.is_target for message in messages if message.role == "assistant"]
-            assert learned == sorted(learned) and learned[0] != row["id"].endswith("/corrected")
-            corrected += not learned[0]
-    assert corrected > 150
-
-
-def test_the_splits_share_no_domain_and_cover_the_categories_evenly():
-    names = [domain.name for split in SPLITS for domain in domains(split)]
-    assert len(names) == len(set(names)) == len({task["domain"] for task in TASKS})
-    assert Counter(task["category"] for task in TASKS) == dict.fromkeys(CATEGORIES, 80)
-    assert max(len(task["tools"]) for task in TASKS) <= 7
-
-
-def test_a_smaller_set_is_the_start_of_a_larger_one():
-    assert generate("training", 30) == TASKS[:30]
+def test_the_stored_episodes_get_the_same_results_turns_and_reward():
+    tasks = {task["id"]: task for task in TASKS}
+    assert len({task["category"] for task in TASKS}) == 12 and len(EPISODES) > len(TASKS)
+    for episode in EPISODES:
+        attempt = Attempt(task := tasks[episode["task"]])
+        [example] = read_examples([{"tools": task["tools"], "messages": episode["messages"]}])
+        *turns, answer = (each for each in example.conversation.messages if each.role == "assistant")
+        for turn in turns:
+            calls = [call.to_dict() for call in turn.calls]
+            assert not turn.is_target or attempt.world._reference_policy(attempt.messages) == calls
+            attempt.call(*calls)
+        results = [
+            [m["content"] for m in each if m["role"] == "tool"]
+            for each in (attempt.messages, episode["messages"])
+        ]
+        assert results[0] == results[1]
+        assert attempt.finish() == answer.content and attempt.reward() == 1
