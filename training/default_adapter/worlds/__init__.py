@@ -1,7 +1,4 @@
-"""Generated environments whose right behaviour is known by construction. See docs/development-sets.md.
-
-`tasks.generate` writes rows that each describe a small world and a goal, and `World` plays any such row.
-"""
+"""Plays the tasks of generated worlds that an earlier release wrote. See docs/development-sets.md."""
 
 from needle.training.default_adapter.worlds.world import World
 

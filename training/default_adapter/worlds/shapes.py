@@ -3,20 +3,6 @@
 import json
 from typing import Any
 
-SHAPES = {
-    "rows": ("bare", "bare", "named", "counted", "enveloped", "lines", "keyed"),
-    "record": ("bare", "bare", "named", "enveloped", "text"),
-    "value": ("bare", "bare", "named", "with_unit", "text"),
-    "done": ("word", "flag", "status", "sentence", "true", "code"),
-    "error": ("raised", "raised", "flag", "text", "status"),
-    "not_found": (
-        "no {noun} matches {key}",
-        "Unknown {noun}: {key}",
-        "{noun} '{key}' not found",
-        "{key} is not a valid {noun}",
-    ),
-}
-
 
 def rows(shape: str, plural: str, records: list[dict[str, Any]]) -> Any:
     if shape == "lines":

@@ -23,10 +23,7 @@ class World:
 
     def reset(self, **task: Any) -> None:
         if not isinstance(task.get("world"), dict) or task["world"].get("version") != VERSION:
-            raise DataError(
-                f'the task has no "world" of version {VERSION}; '
-                "write the tasks with `python -m needle.training.default_adapter.data`"
-            )
+            raise DataError(f'the task has no "world" of version {VERSION}')
         self._task, self._goal = task, Goal(**task["goal"])
         self._simulation = Simulation(task["world"])
 
