@@ -49,7 +49,7 @@ def without_tool(conversation: Conversation, source: SourceData, rng: Random) ->
     if not kept:
         raise Skip("no unrelated tool would be left: give a pool")
     return replace(
-        request.declined(request.query, no_tool_replies(request, kept, rng), rng), tools=tuple(kept)
+        request.declined(request.query, _no_tool_replies(request, kept, rng), rng), tools=tuple(kept)
     )
 
 
@@ -79,7 +79,7 @@ def _unrelated_tools(conversation: Conversation, source: SourceData, rng: Random
     return list(found.values())[: rng.randint(1, _MAX_ADDED)]
 
 
-def no_tool_replies(request: FirstRequest, kept: list[Schema], rng: Random) -> list[str]:
+def _no_tool_replies(request: FirstRequest, kept: list[Schema], rng: Random) -> list[str]:
     about = listed([" ".join(subject(tool)) for tool in request.tools], "or")
     do = action(request.tools[0]) if len(request.tools) == 1 else None
     if not do:
