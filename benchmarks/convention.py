@@ -8,12 +8,12 @@ scores 100 new rows, checks that `run()` stops and answers, and scores single ca
 
 import argparse
 import random
-import resource
 import time
 from typing import Literal
 
+from measures import on_unrelated_tools, peak_gigabytes
+
 import needle
-from needle.training.data import read_examples
 
 # codes: places have codes, and urgency runs from 1 to 3 by the kind of fault. No schema says so.
 SITES = {"workshop": "W7", "canteen": "K2", "lobby": "E1", "library": "B5", "gym": "S9"}
@@ -133,18 +133,12 @@ def distinct_rows(draw, count):
 
 
 def measure(weights, test, tools):
-    def exact(rows, **options):
-        return needle.evaluate(rows, weights, progress=False, **options).summary["overall"]["exact_match"]
-
     runs = [needle.Needle(tools, weights=weights).run(row["query"], max_steps=3) for row in test[:20]]
     stopped = sum(len(run["steps"]) == 1 and bool(run["text"]) for run in runs)
-    unrelated = [
-        row.conversation.to_row() for row in read_examples("corpus:held_out") if row.category == "single"
-    ]
-    new, other = exact(test, tools=tools), exact(unrelated)
+    new = needle.evaluate(test, weights, tools=tools, progress=False).summary["overall"]["exact_match"]
     return (
         f"new rows {new['value']:.1%} of {new['n']}; one call and then an answer {stopped} of {len(runs)}; "
-        f"unrelated tools {other['value']:.1%} of {other['n']}"
+        f"{on_unrelated_tools(weights)}"
     )
 
 
@@ -163,8 +157,7 @@ def main():
         {"epochs": args.epochs} if args.epochs else {}
     )
     print(needle.finetune(rows[:200], args.out, tools=tools, **options))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(f"{time.perf_counter() - started:.0f} s, peak {peak:.1f} GB", flush=True)
+    print(f"{time.perf_counter() - started:.0f} s, peak {peak_gigabytes():.1f} GB", flush=True)
     if args.quick:
         print(needle.evaluate(rows[200:], args.out, tools=tools, progress=False))
         return

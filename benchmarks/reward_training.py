@@ -10,12 +10,12 @@ settings, pass --development, which scores other tasks and other calls.
 
 import argparse
 import re
-import resource
 import time
 from pathlib import Path
 
+from measures import on_unrelated_tools, peak_gigabytes
+
 import needle
-from needle.training.data import read_examples
 from needle.training.environments import examples
 
 
@@ -23,13 +23,6 @@ def success(name, development, weights, out):
     tasks = getattr(examples, name).make_tasks("test", 160)[100:] if development else f"example:{name}/test"
     run = needle.evaluate(tasks, weights, environment=examples.ENVIRONMENTS[name], out=out, progress=False)
     return "tasks {value:.0%} ({low:.0%} to {high:.0%})".format(**run.summary["overall"]["success"])
-
-
-def unrelated(development, weights, out):
-    corpus = read_examples("corpus:validation" if development else "corpus:held_out")
-    rows = [row.conversation.to_row() for row in corpus if row.category == "single"]
-    run = needle.evaluate(rows, weights, out=out, progress=False)
-    return "unrelated tools {value:.1%} of {n}".format(**run.summary["overall"]["exact_match"])
 
 
 def main():
@@ -46,13 +39,13 @@ def main():
             f"example:{args.environment}/train", args.out, weights=args.weights, recipe=args.recipe
         )
     )
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(f"{(time.perf_counter() - started) / 60:.1f} minutes, peak {peak:.1f} GB", flush=True)
+    print(f"{(time.perf_counter() - started) / 60:.1f} minutes, peak {peak_gigabytes():.1f} GB", flush=True)
+    corpus = "corpus:validation" if args.development else "corpus:held_out"
     start = re.sub(r"\W", "-", args.weights or "default")
     for label, weights, name in ("after", args.out, args.out.name), ("before", args.weights, start):
         scores = args.out.parent / f"{name}-{'development' if args.development else 'scores'}"
         tasks = success(args.environment, args.development, weights, scores / args.environment)
-        print(f"{label}: {tasks}, {unrelated(args.development, weights, scores / 'unrelated')}", flush=True)
+        print(f"{label}: {tasks}, {on_unrelated_tools(weights, corpus, scores / 'unrelated')}", flush=True)
 
 
 if __name__ == "__main__":

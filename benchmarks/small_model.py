@@ -9,10 +9,11 @@ Each stage has a process of its own, so that its peak memory is its own.
 
 import argparse
 import random
-import resource
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
+
+from measures import peak_gigabytes
 
 import needle
 from needle.training.data import read_examples
@@ -58,8 +59,7 @@ def time_turns(weights, count):
 def measured(stage, *arguments):
     started = time.perf_counter()
     result = stage(*arguments)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    return f"{result} [{time.perf_counter() - started:.0f} s, peak {peak:.2f} GB]"
+    return f"{result} [{time.perf_counter() - started:.0f} s, peak {peak_gigabytes():.2f} GB]"
 
 
 def main():

@@ -6,7 +6,8 @@ It prints the peak resident memory up to every twentieth step. The folder must b
 """
 
 import argparse
-import resource
+
+from measures import peak_gigabytes
 
 import needle
 from needle.training.tuning.logger import MetricsLogger
@@ -25,8 +26,10 @@ def main():
         if entry["event"] == "step":
             sizes.append(entry["tokens"])
             if entry["step"] % 20 == 0:
-                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-                print(f"step {entry['step']}: {peak:.2f} GB; {min(sizes)} to {max(sizes)} tokens", flush=True)
+                print(
+                    f"step {entry['step']}: {peak_gigabytes():.2f} GB; {min(sizes)} to {max(sizes)} tokens",
+                    flush=True,
+                )
 
     MetricsLogger.add = add_and_report
     options = {"steps": 200, "batch_size": args.batch_size, "held_out": 0, "kl_weight": 0}

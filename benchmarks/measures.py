@@ -1,0 +1,18 @@
+"""What several of the training benchmarks measure."""
+
+import resource
+
+import needle
+from needle.training.data import read_examples
+
+
+def peak_gigabytes():
+    """This process's peak resident memory so far. Linux gives it in KiB."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def on_unrelated_tools(weights, corpus="corpus:held_out", out=None):
+    """The score on the corpus's single calls, which shows what tuning made the model forget."""
+    rows = [row.conversation.to_row() for row in read_examples(corpus) if row.category == "single"]
+    run = needle.evaluate(rows, weights, out=out, progress=False)
+    return "unrelated tools {value:.1%} of {n}".format(**run.summary["overall"]["exact_match"])
