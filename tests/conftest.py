@@ -1,16 +1,32 @@
 import os
-import tempfile
+import shutil
 from dataclasses import replace
+from functools import partial
 
+import jax
 import numpy as np
 import pytest
 from tiny_models import write_model
 
 from needle.agent.backends.local import LocalBackend
+from needle.model.files.disk_cache import keep_compilations
 
-# Tests never touch the user's own cache of compiled programs and converted weights.
-_cache = tempfile.TemporaryDirectory(prefix="needle-tests-")
-os.environ.setdefault("NEEDLE_CACHE_DIR", _cache.name)
+
+def pytest_configure(config):
+    """Gives the tests, their workers and their subprocesses a cache of their own, which Needle bounds.
+
+    Compiled programs stay between runs, until `pytest --cache-clear`.
+    """
+    cache = config.rootpath / ".pytest_cache/d/needle"
+    os.environ.setdefault("NEEDLE_CACHE_DIR", str(cache))
+    keep_compilations()
+    # Needle stores only programs that are slow to compile, but the tests have thousands of quick ones.
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if not hasattr(config, "workerinput"):
+        # Converted weights are large, and kept ones would hide a change to how they are converted.
+        drop_weights = partial(shutil.rmtree, cache / "weights", ignore_errors=True)
+        drop_weights()
+        config.add_cleanup(drop_weights)
 
 
 @pytest.fixture(scope="session")
@@ -41,8 +57,6 @@ def dictate(monkeypatch):
 @pytest.fixture(scope="module")
 def quick_compilation():
     """For tests in which compiling a tiny model takes far longer than running it."""
-    import jax
-
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)
