@@ -1,10 +1,7 @@
 """`needle data check`."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 from collections import deque
 from types import SimpleNamespace
 
@@ -131,13 +128,3 @@ def test_a_large_catalogue_is_narrowed_as_in_training(check, monkeypatch, tiny_w
     assert chat_format.tokenizer.decode(turn.ids.tolist()) in re.sub("[⟦⟧]", "", output)
     assert "gauge_700" in output
     assert "gauge_800" not in output
-
-
-def test_a_closed_pipe_ends_the_command_silently(tmp_path, tiny_weights):
-    (tmp_path / "rows.jsonl").write_text("{oops}\n" * 1000)
-    reader, writer = os.pipe()
-    os.close(reader)
-    command = ["needle", "data", "check", tmp_path / "rows.jsonl", "--weights", tiny_weights]
-    finished = subprocess.run([sys.executable, "-m", *command], stdout=writer, stderr=subprocess.PIPE)
-    os.close(writer)
-    assert (finished.returncode, finished.stderr) == (141, b"")

@@ -33,14 +33,18 @@ def test_peft_and_the_merged_folder_agree_and_have_every_end_token(tuned, tmp_pa
     assert merged.generation_config.eos_token_id == list(load_chat_format(tuned).stop_ids)
 
 
-def test_a_gguf_has_every_end_token_and_keeps_call_markers_visible(tuned, tmp_path):
-    fields, chat = gguf.GGUFReader(needle.export(tuned, tmp_path / "m.gguf")).fields, load_chat_format(tuned)
+def test_a_gguf_and_its_modelfile_have_every_end_token_and_keep_call_markers_visible(tuned, tmp_path):
+    assert main(["export", str(tuned), "--out", str(tmp_path / "my model.gguf"), "--ollama"]) == 0
+    fields, chat = gguf.GGUFReader(tmp_path / "my model.gguf").fields, load_chat_format(tuned)
     ends = [fields.get(f"tokenizer.ggml.{kind}_token_id") for kind in ("eos", "eot", "eom")]
     assert {field.contents() for field in ends if field} == set(chat.stop_ids)
     types, tokens = fields["tokenizer.ggml.token_type"].contents(), chat.tokenizer.control_tokens
     for marker in {"<tool_call>", "<start_function_call>", "<escape>"} & tokens.keys():
         assert types[tokens[marker]] == gguf.TokenType.USER_DEFINED
     assert ("tokenizer.chat_template.tool_use" in fields) != chat.template_has_tools
+    text = (tmp_path / "my model.Modelfile").read_text(encoding="utf-8")
+    assert text.startswith('FROM "./my model.gguf"\n') and text.count("PARAMETER stop") == len(chat.stop_ids)
+    assert (".ToolCalls" in text) != ("PARSER functiongemma" in text)
 
 
 @pytest.mark.parametrize("family", ["gemma3", "qwen3", "functiongemma"])
@@ -92,14 +96,6 @@ def test_what_llama_cpp_would_ignore_is_refused(family, changes, message, tmp_pa
     with pytest.raises(WeightsError, match=message):
         needle.export(tmp_path / "model", tmp_path / "m.gguf")
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
-
-
-def test_a_modelfile_names_the_gguf_and_every_end_token(tuned, tmp_path):
-    assert main(["export", str(tuned), "--out", str(tmp_path / "my model.gguf"), "--ollama"]) == 0
-    text = (tmp_path / "my model.Modelfile").read_text(encoding="utf-8")
-    assert text.startswith('FROM "./my model.gguf"\n')
-    assert text.count("PARAMETER stop") == len(load_chat_format(tuned).stop_ids)
-    assert (".ToolCalls" in text) != ("PARSER functiongemma" in text)
 
 
 def test_a_modelfile_is_never_replaced_and_a_failure_leaves_nothing(tmp_path):
