@@ -55,18 +55,26 @@ class Helpdesk:
     def _wanted_status(self) -> str:
         return f"with the {self._task['team']} team" if self._task["team"] else "closed"
 
+    def _wanted_call(self) -> dict[str, Any]:
+        number, team = self._task["target"], self._task["team"]
+        if team:
+            return {"name": "assign_ticket", "arguments": {"number": number, "team": team}}
+        return {"name": "close_ticket", "arguments": {"number": number}}
+
+    def _confirms(self, calls: list[dict[str, Any]], messages: list[dict[str, Any]]) -> bool:
+        """When the model asks, the user agrees to the change that they wanted and to no other."""
+        return all(call["name"] == "search_tickets" or call == self._wanted_call() for call in calls)
+
     def _reference_policy(self, messages: list[dict[str, Any]]) -> dict[str, Any] | str:
         """The right next turn, judged by the results that the model has seen so far."""
         results = [str(message["content"]) for message in messages if message["role"] == "tool"]
-        number, team = self._task["target"], self._task["team"]
+        number = self._task["target"]
         confirmation = f"Ticket {number} is now {self._wanted_status()}."
         if any(confirmation in result for result in results):
             return confirmation
         if not any(f"#{number}" in result for result in results):
             return {"name": "search_tickets", "arguments": {"company": self._task["company"]}}
-        if team:
-            return {"name": "assign_ticket", "arguments": {"number": number, "team": team}}
-        return {"name": "close_ticket", "arguments": {"number": number}}
+        return self._wanted_call()
 
 
 COMPANIES = (

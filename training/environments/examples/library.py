@@ -48,6 +48,14 @@ class Library:
         self._changes.add((change, loan_id))
         return f"{loan_id} {change}"
 
+    def _wanted_call(self) -> dict[str, Any]:
+        tool = "renew_loan" if self._task["change"] == "renewed" else "return_loan"
+        return {"name": tool, "arguments": {"loan_id": self._task["target"]}}
+
+    def _confirms(self, calls: list[dict[str, Any]], messages: list[dict[str, Any]]) -> bool:
+        """When the model asks, the user agrees to the change that they wanted and to no other."""
+        return all(call["name"] == "list_loans" or call == self._wanted_call() for call in calls)
+
     def _reference_policy(self, messages: list[dict[str, Any]]) -> dict[str, Any] | str:
         """The right next turn, judged by the results that the model has seen so far."""
         seen = " ".join(str(message["content"]) for message in messages if message["role"] == "tool")
@@ -55,8 +63,7 @@ class Library:
         if target not in seen:
             return {"name": "list_loans", "arguments": {"member": self._task["member"]}}
         if f"{target} {change}" not in seen:
-            tool = "renew_loan" if change == "renewed" else "return_loan"
-            return {"name": tool, "arguments": {"loan_id": target}}
+            return self._wanted_call()
         return f"Loan {target} has been {change}."
 
 

@@ -54,14 +54,21 @@ class Warehouse:
         self._actions.add(f"{action} {sku}")
         return {"status": f"{action} {sku}"}
 
+    def _wanted_call(self) -> dict[str, Any]:
+        return {"name": "reserve" if self._in_stock else "reorder", "arguments": {"sku": self._target}}
+
+    def _confirms(self, calls: list[dict[str, Any]], messages: list[dict[str, Any]]) -> bool:
+        """When the model asks, the user agrees to the change that they wanted and to no other."""
+        return all(call["name"] == "check_stock" or call == self._wanted_call() for call in calls)
+
     def _reference_policy(self, messages: list[dict[str, Any]]) -> dict[str, Any] | str:
         """The right next turn, judged by the results that the model has seen so far."""
         results = [str(message["content"]) for message in messages if message["role"] == "tool"]
-        tool, done = ("reserve", "reserved") if self._in_stock else ("reorder", "reordered")
+        done = "reserved" if self._in_stock else "reordered"
         if any(f"{done} {self._target}" in result for result in results):
             return f"It is {'in' if self._in_stock else 'out of'} stock, so I {done} {self._target}."
         if any(self._target in result and " left" in result for result in results):
-            return {"name": tool, "arguments": {"sku": self._target}}
+            return self._wanted_call()
         return {"name": "check_stock", "arguments": {"product": self._product}}
 
 
