@@ -41,9 +41,16 @@ _TRAINING_NAMES = {
     "load_training": "tuning",
     "synth": "synthesis",
 }
+_SUBPACKAGES = ("model", "training")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"needle.{name}")
     if name in _TRAINING_NAMES:
         return getattr(import_module(f"needle.training.{_TRAINING_NAMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

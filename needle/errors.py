@@ -1,5 +1,7 @@
 """The errors that Needle raises for bad input. Each message names the cause and fits on one line."""
 
+from numbers import Integral
+
 
 class NeedleError(Exception):
     """The base class of errors that are caused by Needle's input, and that the caller can correct."""
@@ -23,3 +25,9 @@ class DataError(NeedleError, ValueError):
 
 class TrainingError(NeedleError, ValueError):
     """A recipe cannot be used, or a run has diverged."""
+
+
+def checked_count(name: str, value: int, least: int, error: type[ValueError] = ValueError) -> int:
+    if not isinstance(value, Integral) or value < least:
+        raise error(f"{name} must be a whole number, {least} or more, got {value!r}")
+    return int(value)

@@ -17,13 +17,13 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from types import GenericAlias, ModuleType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from needle.agent.foreign_tools import library_of
 from needle.agent.listings import tool_entries
 from needle.agent.mcp.config import ServerConfig, is_mcp_config, read_servers
 from needle.agent.schema.callables import name_of, takes_receiver
-from needle.agent.schema.normalise import normalised_tool
+from needle.agent.schema.normalise import normalised_tool, read_only_hint
 from needle.agent.tools import build_schema, declared_read_only, declared_schema, derive_schema
 from needle.errors import ToolError
 
@@ -41,7 +41,11 @@ _NOT_A_TOOL = re.compile(
 
 offers = logging.getLogger("needle.tools")  # is told which tools came from files and servers
 
-_Tool = tuple[dict[str, Any], Callable[..., Any] | None]  # a schema and its function
+
+class _Tool(NamedTuple):
+    schema: dict[str, Any]
+    function: Callable[..., Any] | None
+    hint: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -51,12 +55,13 @@ class Catalogue:
     schemas: tuple[dict[str, Any], ...] = ()
     functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
     servers: "McpServers | None" = None
+    hints: dict[str, bool] = field(default_factory=dict)  # the `readOnlyHint` of each bare schema
 
     @property
     def read_only(self) -> dict[str, bool]:
         """Whether a tool only reads, for those that declare it."""
         declared = {name: declared_read_only(function) for name, function in self.functions.items()}
-        return {name: value for name, value in declared.items() if value is not None}
+        return {name: value for name, value in (self.hints | declared).items() if value is not None}
 
     def close(self) -> None:
         """Stops the MCP servers, if there are any."""
@@ -74,9 +79,7 @@ def build_catalogue(tools: Any) -> Catalogue:
     """Gather functions, classes, schema dicts or JSON text, alone or in a list, or `{name: function}`."""
     if isinstance(tools, Catalogue):
         return tools
-    return _gathered(
-        (_schema_of(entry, name), entry if callable(entry) else None) for name, entry in tool_entries(tools)
-    )
+    return _gathered(_tool_of(entry, name) for name, entry in tool_entries(tools))
 
 
 def catalogue_from(tools: Any) -> Catalogue | None:
@@ -118,7 +121,11 @@ def _read_and_started(sources: Sequence[Any], others: list[Any]) -> Catalogue:
     """The servers start last, so that a fault in the other tools is reported without waiting for them."""
     parts = [read_servers(each) if is_mcp_config(each) else _read_file(Path(each)) for each in sources]
     catalogues = [build_catalogue(others), *(part for part in parts if isinstance(part, Catalogue))]
-    own = [(schema, each.functions.get(schema["name"])) for each in catalogues for schema in each.schemas]
+    own = [
+        _Tool(schema, each.functions.get(schema["name"]), each.hints.get(schema["name"]))
+        for each in catalogues
+        for schema in each.schemas
+    ]
     catalogue = _gathered(own)
     if not (configs := [config for part in parts if isinstance(part, list) for config in part]):
         return catalogue
@@ -126,7 +133,8 @@ def _read_and_started(sources: Sequence[Any], others: list[Any]) -> Catalogue:
 
     servers = McpServers(configs)
     try:
-        return _gathered([*own, *servers.tools([schema["name"] for schema in catalogue.schemas])], servers)
+        served = servers.tools([schema["name"] for schema in catalogue.schemas])
+        return _gathered([*own, *(_Tool(*each) for each in served)], servers)
     except BaseException:
         servers.close()
         raise
@@ -135,7 +143,8 @@ def _read_and_started(sources: Sequence[Any], others: list[Any]) -> Catalogue:
 def _gathered(tools: Iterable[_Tool], servers: "McpServers | None" = None) -> Catalogue:
     schemas: dict[str, dict[str, Any]] = {}
     functions: dict[str, Callable[..., Any]] = {}
-    for schema, function in tools:
+    hints: dict[str, bool] = {}
+    for schema, function, hint in tools:
         name = schema["name"]
         if name in schemas:
             raise ToolError(f'two tools are named {name!r}: rename one, as with needle.tool(f, name="...")')
@@ -144,7 +153,9 @@ def _gathered(tools: Iterable[_Tool], servers: "McpServers | None" = None) -> Ca
         schemas[name] = schema
         if function is not None:
             functions[name] = function
-    return Catalogue(tuple(schemas.values()), functions, servers)
+        if hint is not None:
+            hints[name] = hint
+    return Catalogue(tuple(schemas.values()), functions, servers, hints)
 
 
 def _read_file(file: Path) -> Catalogue | list[ServerConfig]:
@@ -176,14 +187,14 @@ def _errors_naming(file: Path) -> Iterator[None]:
         raise ToolError(f"{file}: {error}") from error
 
 
-def _schema_of(entry: Any, name: str | None) -> dict[str, Any]:
+def _tool_of(entry: Any, name: str | None) -> _Tool:
     if isinstance(entry, Mapping):
-        return normalised_tool(entry)
+        return _Tool(normalised_tool(entry), None, read_only_hint(entry))
     if not callable(entry) or isinstance(entry, GenericAlias):  # list[int] is callable
         raise ToolError(f"a tool is a function, a pydantic model or a schema dict, got {entry!r:.60}")
     if takes_receiver(entry):
         raise ToolError(f"tool {name_of(entry)!r} is a method with no instance: pass obj.{name_of(entry)}")
-    return build_schema(entry) if name is None else derive_schema(entry, name)
+    return _Tool(build_schema(entry) if name is None else derive_schema(entry, name), entry)
 
 
 def import_file(file: Path) -> ModuleType:

@@ -1,20 +1,25 @@
 """`Needle`, the agent that users hold, and `extract`."""
 
 import asyncio
+import copy
 import os
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, MappingView
+from collections.abc import Generator, Iterable, Iterator, MappingView
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
+from needle.agent.backends.endpoint import endpoint_backend
 from needle.agent.backends.local import MAX_CONTEXT, LocalBackend
-from needle.agent.backends.protocol import Backend, TextPiece, TurnOptions
-from needle.agent.backends.routines import respond_all
+from needle.agent.backends.protocol import Backend, FinishedTurn, TextPiece, TurnOptions
+from needle.agent.backends.routines import Routine, respond_all, run_routines
 from needle.agent.catalogue import build_catalogue, catalogue_from
 from needle.agent.chat.conversation import Conversation, Message
+from needle.agent.chat.message_fields import MessageError
+from needle.agent.chat.message_reader import read_conversation
 from needle.agent.choosing.confirmation import check_choice_settings
 from needle.agent.choosing.effects import is_read_only
 from needle.agent.decoding.json_grammar import check_writable
@@ -22,16 +27,16 @@ from needle.agent.decoding.response import Response, without_internals
 from needle.agent.decoding.thinking import checked_budget
 from needle.agent.display import display_in_notebooks
 from needle.agent.execution import Approver, Executor, Outcome, Waiter, wait_for
-from needle.agent.extraction import extraction_target
+from needle.agent.extraction import Output, extraction_target
 from needle.agent.history import History
 from needle.agent.results import MAX_RESULT_CHARS, jsonable
 from needle.agent.retrieval import Selector
-from needle.agent.run import Run, TurnNeeded
-from needle.errors import ContextError, NeedleError, ToolError
+from needle.agent.run import MAX_STEPS, Event, Run
+from needle.errors import ContextError, DataError, NeedleError, ToolError, checked_count
 from needle.model.engine.request import Sampling
 from needle.model.files.hub import Weights
 
-Event = dict[str, Any]
+_EXTRACTION_ERRORS = {"context_overflow": ContextError, "bad_tools": ToolError, "endpoint_error": NeedleError}
 
 _starting = threading.Lock()  # shared, because an agent that held a lock could not be copied
 
@@ -46,7 +51,13 @@ class Needle:
         weights: Weights = None,
         tool_index_path: str | os.PathLike[str] | None = None,
         *,
-        max_steps: int = 8,
+        messages: Iterable[dict[str, Any]] | None = None,
+        endpoint: str | None = None,
+        model: str | None = None,
+        api_key_env: str | None = None,
+        timeout: float = 120,
+        concurrency: int = 8,
+        max_steps: int = MAX_STEPS,
         tool_choice: str = "auto",
         approve: Approver | None = None,
         confirm_below: float | None = None,
@@ -73,15 +84,17 @@ class Needle:
             raise ValueError(f"min_confidence must be from 0 to 1, got {min_confidence!r}")
         if not isinstance(seed, int | Integral):
             raise ValueError(f"seed must be a whole number, got {seed!r}")
-        self._max_steps = _check_count("max_steps", max_steps, 0)
+        self._max_steps = checked_count("max_steps", max_steps, 0)
         check_choice_settings(confirm_below, candidates)
         self._min_confidence = min_confidence
         self._confirm_below = confirm_below if approve is None else 0
         sampling = Sampling(temperature, top_k, top_p)
         budget = checked_budget(thinking, thinking_budget)
         self._selector = Selector(max_tools, pinned_tools, tool_index_path)
-        max_context = _check_count("max_context", max_context, 1)
-        self._backend: Backend = LocalBackend(
+        max_context = checked_count("max_context", max_context, 1)
+        is_local = not constrained or any(each is not None for each in (weights, quantize, candidates))
+        remote = endpoint_backend(endpoint, model, api_key_env, timeout, concurrency, is_local)
+        self._backend: Backend = remote or LocalBackend(
             weights, constrained=constrained, quantize=quantize, max_context=max_context
         )
         catalogue = build_catalogue(catalogue_from(tools))
@@ -92,6 +105,7 @@ class Needle:
             self._tools = {tool["name"]: tool for tool in catalogue.schemas}
             self._selector.check_pinned(self._tools)
             self._check_choice(tool_choice)
+            self._start = _opening(catalogue.schemas, system, messages)
             self._executor = Executor(
                 dict(catalogue.functions), approve, tool_timeout, max_result_chars=max_result_chars
             )
@@ -106,36 +120,62 @@ class Needle:
             candidates=candidates,
             read_only=catalogue.read_only,
         )
-        self._start = Conversation(catalogue.schemas, (), system)
         self._history = self._new_history()
         self._is_running = False
-        self._latest_run: Run | None = None
-        self._latest_limit = 0  # of new tokens, in that run
-        self._asking_run: Run | None = None  # set while a run is calling `complete`
+        self._latest_limit = 0  # of new tokens, in the latest run
         display_in_notebooks()
 
-    def run(self, query: str, max_steps: int | None = None, max_new_tokens: int = 256) -> Response:
-        """Answer `query`, executing the model's calls. Returns its last response, with `results` attached."""
-        [done] = deque(self.stream(query, max_steps, max_new_tokens), maxlen=1)
-        return done["response"]
+    def run(
+        self, query: str, max_steps: int | None = None, max_new_tokens: int = 256, *, output: Any = None
+    ) -> Response:
+        """Answer `query`, executing the model's calls. Returns its last response, with `results` attached.
+
+        With `output`, a schema as in `extract`, the response's "output" is the answer in that form.
+        """
+        return _last_response(self._stream(self._new_run(query, max_steps, output), max_new_tokens))
 
     def stream(
-        self, query: str, max_steps: int | None = None, max_new_tokens: int = 256, *, tokens: bool = False
+        self,
+        query: str,
+        max_steps: int | None = None,
+        max_new_tokens: int = 256,
+        *,
+        tokens: bool = False,
+        output: Any = None,
     ) -> Iterator[Event]:
         """The events of a run. Nothing further is executed until the next one is asked for.
 
         With `tokens`, the model's words also come piece by piece, as "text" events.
         """
-        return self._stream(self._new_run(query, max_steps), max_new_tokens, tokens)
+        return self._stream(self._new_run(query, max_steps, output), max_new_tokens, tokens)
 
-    async def arun(self, query: str, max_steps: int | None = None, max_new_tokens: int = 256) -> Response:
+    async def arun(
+        self, query: str, max_steps: int | None = None, max_new_tokens: int = 256, *, output: Any = None
+    ) -> Response:
         """`run` in a worker thread, with async tools on the caller's event loop."""
-        return await self._arun(self._new_run(query, max_steps), max_new_tokens)
+        return await self._arun(self._new_run(query, max_steps, output), max_new_tokens)
+
+    def run_batch(
+        self,
+        queries: Iterable[str],
+        max_steps: int | None = None,
+        max_new_tokens: int = 256,
+        *,
+        output: Any = None,
+    ) -> list[Response]:
+        """A run of its own for each query, in order, decoded together. The conversation is left alone."""
+        options = self._turn_options(max_new_tokens)
+        runs = [self._new_run(query, max_steps, output) for query in _check_queries(queries)]
+
+        def play(run: Run) -> Routine[Response]:
+            return self._new_history().play(run, options, partial(self._execute, self._executor, run))
+
+        list(run_routines(self._backend, map(play, runs)))
+        return list(map(_with_own_results, runs))
 
     def confirm(self) -> Response:
         """Execute the calls that the last run stopped to ask about, and continue that run."""
-        [done] = deque(self._stream(self._unconfirmed_run(), self._latest_limit, tokens=False), maxlen=1)
-        return done["response"]
+        return _last_response(self._stream(self._unconfirmed_run(), self._latest_limit))
 
     async def aconfirm(self) -> Response:
         """`confirm` as `arun` would do it."""
@@ -151,19 +191,25 @@ class Needle:
     ) -> Response:
         """One model turn; nothing is executed. After a call, JSON `text` is taken as the calls' results."""
         _check_text("text", text)
+        options = self._turn_options(max_new_tokens, return_signals=return_signals)
         if tool_choice is not None:
             self._check_choice(tool_choice)
-        options = self._turn_options(max_new_tokens, return_signals=return_signals)
-        self._drop_question()  # the caller may have executed the calls, and be giving their results
-        [event] = self._turn(text, options, self._asking_run, tool_choice)
-        return event["response"]
+        self._leave_run()  # the caller may have executed the calls, and be giving their results
+        request = self._history.request(text, options, tool_choice)
+        [turn] = (event for event in self._backend.generate([request]) if isinstance(event, FinishedTurn))
+        return self._history.record(request, turn.response)
+
+    def prompt_ids(self, text: str, max_new_tokens: int = 256) -> list[int]:
+        """The token ids that `complete` would feed the model. The conversation is left alone."""
+        history = copy.copy(self._history)
+        history.run = None
+        request = history.request(_check_text("text", text), self._turn_options(max_new_tokens))
+        return list(self._backend.prompt_ids(request))
 
     def complete_batch(self, queries: Iterable[str], max_new_tokens: int = 256) -> list[Response]:
         """The first turn for each query, in order, decoded together. The conversation is left alone."""
-        if isinstance(queries, str):
-            raise TypeError("queries must be a list; for one query use complete()")
         options = self._turn_options(max_new_tokens)
-        conversations = [self._start.extended(Message("user", _check_text("a query", q))) for q in queries]
+        conversations = [self._start.extended(Message("user", query)) for query in _check_queries(queries)]
         responses = dict(respond_all(self._backend, self._selector, conversations, options))
         return [without_internals(responses[index]) for index in range(len(responses))]
 
@@ -175,9 +221,10 @@ class Needle:
             (target,), (Message("user", _check_text("text", text)),), self._start.system
         )
         [(_, response)] = respond_all(self._backend, self._selector, [conversation], options)
-        if response["error_code"] in ("context_overflow", "bad_tools"):
-            raise (ToolError if response["error_code"] == "bad_tools" else ContextError)(response["error"])
-        if not response["function_calls"] or response["confidence"] < self._min_confidence:
+        if error := _EXTRACTION_ERRORS.get(response["error_code"]):
+            raise error(response["error"])
+        confidence = response["confidence"]  # another program's server gives none
+        if not response["function_calls"] or (confidence is not None and confidence < self._min_confidence):
             return None
         try:
             return convert(response["function_calls"][0]["arguments"])
@@ -185,9 +232,9 @@ class Needle:
             return None
 
     def reset(self) -> None:
-        """Forget the conversation, and keep the tools."""
-        self._drop_question()
-        self._history = self._new_history()
+        """Go back to how the agent was built: its tools, its system prompt and its `messages` stay."""
+        self._leave_run()
+        self._history.reset()
 
     def to_row(self) -> dict[str, Any]:
         """The conversation so far, as a row for evaluation or training."""
@@ -204,7 +251,7 @@ class Needle:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _stream(self, run: Run, max_new_tokens: int, tokens: bool) -> Iterator[Event]:
+    def _stream(self, run: Run, max_new_tokens: int, tokens: bool = False) -> Iterator[Event]:
         events = self._drive(run, max_new_tokens, wait_for, tokens)
 
         def next_event() -> Event | None:
@@ -242,84 +289,68 @@ class Needle:
     def _new_history(self) -> History:
         return History(self._start, self._backend, self._selector, self._executor.max_result_chars)
 
-    def _new_run(self, query: str, max_steps: int | None) -> Run:
-        max_steps = self._max_steps if max_steps is None else _check_count("max_steps", max_steps, 0)
-        return Run(_check_text("query", query), max_steps, self._min_confidence, self._confirm_below)
+    def _new_run(self, query: str, max_steps: int | None, output: Any) -> Run:
+        return Run(
+            _check_text("query", query),
+            self._max_steps if max_steps is None else checked_count("max_steps", max_steps, 0),
+            self._min_confidence,
+            self._confirm_below,
+            None if output is None else Output(output),
+            may_call=bool(self._tools) and self._options.tool_choice != "none",
+        )
 
     def _unconfirmed_run(self) -> Run:
-        if not (self._latest_run and self._latest_run.needs_confirmation):
+        if not ((run := self._history.run) and run.needs_confirmation):
             raise NeedleError(
                 'there is nothing to confirm: the last run did not stop with "needs_confirmation", '
                 "or the conversation has gone on since"
             )
-        return self._latest_run
-
-    def _drop_question(self) -> Run | None:
-        """The run that was waiting for an answer, which now cannot be confirmed."""
-        run = self._latest_run
-        if not (run and run.needs_confirmation):
-            return None
-        self._latest_run = None
         return run
 
+    def _leave_run(self) -> None:
+        """Unless the run itself is asking, the conversation goes on without it."""
+        if not self._is_running:
+            self._history.run = None
+
     def _drive(self, run: Run, max_new_tokens: int, wait: Waiter, tokens: bool) -> Iterator[Event]:
-        if run.needs_confirmation:
-            run.confirm()
-        elif unconfirmed := self._drop_question():
-            self._history.leave_unconfirmed(unconfirmed.response["text"])
-        self._latest_run, self._latest_limit = run, max_new_tokens
-        for event in self._meet_needs(run, max_new_tokens, replace(self._executor, wait=wait), tokens):
+        if not run.needs_confirmation:
+            self._history.begin(run)
+        self._latest_limit = max_new_tokens
+        take_turn = partial(self._take_turn, max_new_tokens=max_new_tokens, tokens=tokens)
+        execute = partial(self._execute, replace(self._executor, wait=wait), run)
+        for event in run.play(take_turn, execute, report=lambda event: [event]):
             yield event
-            if self._latest_run is not run:
-                raise NeedleError("this run cannot continue, because another has since started on its agent")
-        yield {"event": "done", "response": run.response | {"results": _own_results(run.outcomes)}}
-
-    def _meet_needs(self, run: Run, max_new_tokens: int, executor: Executor, tokens: bool) -> Iterator[Event]:
-        while need := run.need:
-            if isinstance(need, TurnNeeded):
-                for event in self._turn_events(need.text, max_new_tokens, tokens, run):
-                    yield event
-                run.receive_turn(event["response"])
-                continue
-            for call in need.calls:
-                tool = self._tools.get(call.get("name"))
-                read_only = tool is not None and is_read_only(tool, self._options.read_only)
-                confidence = run.response.get("confidence")
-                outcome = executor.execute(
-                    call, run.rejection(call), confidence=confidence, read_only=read_only
+            if self._history.run is not run:
+                raise NeedleError(
+                    "this run cannot continue, because another has since started on its agent, "
+                    "or the conversation has gone on without it"
                 )
-                yield {"event": "step", "step": run.receive_outcome(outcome), "result": outcome.returned}
+        yield {"event": "done", "response": _with_own_results(run)}
 
-    def _turn_events(
-        self, text: str, max_new_tokens: int, tokens: bool, run: Run | None = None
-    ) -> Iterator[Event]:
+    def _take_turn(self, text: str, max_new_tokens: int, tokens: bool) -> Generator[Event, None, Response]:
         """A subclass may override `complete` to script the model. Its words then come in one piece."""
-        if tokens and getattr(self.complete, "__func__", None) is _OWN_COMPLETE:
-            yield from self._turn(text, self._turn_options(max_new_tokens, stream_text=True), run)
-            return
-        self._asking_run = run
-        try:
+        if not tokens or getattr(self.complete, "__func__", None) is not Needle.complete:
             response = self.complete(text, max_new_tokens)
-        finally:
-            self._asking_run = None
-        if tokens and response.get("text") and response.get("success", True):
-            yield {"event": "text", "text": response["text"]}
-        yield {"event": "turn", "response": response}
-
-    def _turn(
-        self, text: str, options: TurnOptions, run: Run | None, tool_choice: str | None = None
-    ) -> Iterator[Event]:
-        history = self._history
-        request = history.request(text, options, run, tool_choice)
+            if tokens and response.get("text") and response.get("success", True):
+                yield {"event": "text", "text": response["text"]}
+            return response
+        request = self._history.request(text, self._turn_options(max_new_tokens, stream_text=True))
         for event in self._backend.generate([request]):
             if isinstance(event, TextPiece):
                 yield {"event": "text", "text": event.text}
             else:
-                yield {"event": "turn", "response": history.record(request, event.response, run)}
+                response = self._history.record(request, event.response)
+        return response
+
+    def _execute(self, executor: Executor, run: Run, call: dict[str, Any], rejection: str | None) -> Outcome:
+        tool = self._tools.get(call.get("name"))
+        read_only = tool is not None and is_read_only(tool, self._options.read_only)
+        confidence = run.response.get("confidence")
+        return executor.execute(call, rejection, confidence=confidence, read_only=read_only)
 
     def _turn_options(self, max_new_tokens: int, **changes: Any) -> TurnOptions:
         return replace(
-            self._options, max_new_tokens=_check_count("max_new_tokens", max_new_tokens, 1), **changes
+            self._options, max_new_tokens=checked_count("max_new_tokens", max_new_tokens, 1), **changes
         )
 
     @contextmanager
@@ -346,9 +377,6 @@ class Needle:
         return tool_choice
 
 
-_OWN_COMPLETE: Any = Needle.complete
-
-
 def extract(
     text: str, schema: Any, system: str | None = None, max_new_tokens: int = 256, weights: Weights = None
 ) -> Any:
@@ -356,23 +384,43 @@ def extract(
     return Needle(system=system, weights=weights).extract(text, schema, max_new_tokens)
 
 
-def _own_results(outcomes: list[Outcome]) -> list[Any]:
+def _opening(tools: tuple[dict[str, Any], ...], system: str | None, messages: Any) -> Conversation:
+    if isinstance(messages, str | dict) or not isinstance(messages, Iterable | None):
+        raise TypeError(f"messages must be a list of chat messages, got {type(messages).__name__}")
+    try:
+        opening = read_conversation(() if messages is None else messages, tools)
+    except MessageError as error:
+        raise DataError(f"{error.path}: {error}") from None
+    if system and opening.system not in (None, system):
+        raise DataError("system differs from the system message in messages; keep one of them")
+    return replace(opening, system=opening.system or system)
+
+
+def _last_response(events: Iterator[Event]) -> Response:
+    [done] = deque(events, maxlen=1)
+    return done["response"]
+
+
+def _with_own_results(run: Run) -> Response:
     """The tools' own values, except that a collection which a later call changed gives way to its copy."""
+    outcomes = run.outcomes
 
     def has_changed(outcome: Outcome) -> bool:
         is_collection = isinstance(outcome.returned, list | dict | set | deque | MappingView)
         return is_collection and outcome is not outcomes[-1] and jsonable(outcome.returned) != outcome.result
 
-    return [outcome.result if has_changed(outcome) else outcome.returned for outcome in outcomes]
+    return run.response | {
+        "results": [each.result if has_changed(each) else each.returned for each in outcomes]
+    }
+
+
+def _check_queries(queries: Iterable[str]) -> list[str]:
+    if isinstance(queries, str):
+        raise TypeError("queries must be a list; for one query use run() or complete()")
+    return [_check_text("a query", query) for query in queries]
 
 
 def _check_text(name: str, value: str) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a string, got {type(value).__name__}")
     return value
-
-
-def _check_count(name: str, value: int, least: int) -> int:
-    if not isinstance(value, Integral) or value < least:
-        raise ValueError(f"{name} must be a whole number, {least} or more, got {value!r}")
-    return int(value)

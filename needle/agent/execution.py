@@ -12,13 +12,21 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any, Literal
 
+from needle.agent.choosing.results import read_result
 from needle.agent.mcp.redaction import Redactor
 from needle.agent.records import with_column_names
-from needle.agent.results import MAX_RESULT_CHARS, MAX_RESULT_VALUES, MIN_RESULT_CHARS, jsonable, result_text
+from needle.agent.results import (
+    MAX_RESULT_CHARS,
+    MAX_RESULT_VALUES,
+    MIN_RESULT_CHARS,
+    as_text,
+    jsonable,
+    shortened,
+)
 from needle.agent.schema.signature import is_record, signature_of
+from needle.errors import checked_count
 
 Waiter = Callable[[Awaitable[Any]], Any]  # runs an awaitable to its end from ordinary code
 Approver = Callable[[dict[str, Any]], Any]
@@ -36,10 +44,27 @@ class Outcome:
     returned: Any = None  # the tool's own value, which later calls may change
     max_chars: int = MAX_RESULT_CHARS
 
+    @functools.cached_property
+    def _short(self) -> tuple[Any, bool]:
+        return shortened(self.result, self.max_chars)
+
+    @property
+    def shown(self) -> Any:
+        """The result, or as much of it as the model may read."""
+        return self._short[0]
+
+    @property
+    def is_shortened(self) -> bool:
+        return self._short[1]
+
     @property
     def text(self) -> str:
-        """The result as the model reads it."""
-        return result_text(self.result, self.max_chars)
+        return as_text(self.shown)
+
+    @property
+    def has_failed(self) -> bool:
+        """Many tools report a failure in what they return, and do not raise."""
+        return self.status != "ok" or read_result(self.text).failed
 
 
 def wait_for(awaitable: Awaitable[Any]) -> Any:
@@ -140,11 +165,7 @@ def check_timeout(seconds: float | None) -> float | None:
 
 
 def check_result_cap(chars: int) -> int:
-    if not isinstance(chars, Integral) or chars < MIN_RESULT_CHARS:
-        raise ValueError(
-            f"max_result_chars must be a whole number, {MIN_RESULT_CHARS} or more, got {chars!r}"
-        )
-    return int(chars)
+    return checked_count("max_result_chars", chars, MIN_RESULT_CHARS)
 
 
 def timeout_message(seconds: float | None, function: Any = None) -> str:

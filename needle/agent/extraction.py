@@ -1,16 +1,41 @@
-"""Extraction is a call to one tool whose parameters are the wanted schema."""
+"""Typed results. `extract` has the model call a tool with the wanted schema, and a run has it write JSON."""
 
 import functools
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from needle.agent.catalogue import build_catalogue
+from needle.agent.decoding.answer_format import (
+    ANY_OBJECT,
+    answer_instruction,
+    answer_problem,
+    as_answer_schema,
+)
 from needle.agent.decoding.json_grammar import check_writable
 from needle.agent.schema.signature import invalid_arguments, is_record, signature_of
 from needle.agent.schema.validation import argument_errors
 from needle.errors import ToolError
 
 _SCHEMA_KEYWORDS = ("properties", "$ref", "allOf", "anyOf", "oneOf")
+
+
+class Output:
+    """The form of a run's final answer. `schema` is anything that `extract` takes."""
+
+    def __init__(self, schema: Any):
+        target, self._convert = extraction_target(schema)
+        self.schema = as_answer_schema(target["parameters"])
+        self.instruction = answer_instruction(self.schema, target.get("description"))
+
+    def read(self, text: str) -> Any:
+        """The typed value. Raises ToolError if `text` breaks the schema, or if a validator refuses it."""
+        if problem := answer_problem(text, self.schema):
+            raise ToolError(problem)
+        try:
+            return json.loads(text) if self.schema is ANY_OBJECT else self._convert(json.loads(text))
+        except ToolError as error:
+            raise ToolError(f"the answer was refused for {error}") from error
 
 
 def extraction_target(schema: Any) -> tuple[dict[str, Any], Callable[[dict[str, Any]], Any]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from needle.agent.backends.protocol import Backend, TurnOptions, TurnRequest, named_tools
-from needle.agent.backends.routines import with_shown_tools
+from needle.agent.backends.routines import Routine, with_shown_tools
 from needle.agent.chat.arguments import ArgumentTidier
 from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.choosing.confirmation import WrittenTurn, before_its_condition
@@ -15,7 +15,7 @@ from needle.agent.decoding.response import Response, calls_of, without_internals
 from needle.agent.planning import Plan, PlannedCall
 from needle.agent.results import MAX_RESULT_CHARS, result_text, within_tokens
 from needle.agent.retrieval import Selector
-from needle.agent.run import Run
+from needle.agent.run import Execute, Run
 
 _RESULT_TOKENS = 2_000  # the most for one result, until a higher cap allows one for every two characters
 _LEAST_RESULT_TOKENS = 50
@@ -31,19 +31,37 @@ class History:
         selector: Selector,
         max_result_chars: int = MAX_RESULT_CHARS,
     ):
-        self.conversation = start
-        self._backend, self._selector = backend, selector
+        self._start, self._backend, self._selector = start, backend, selector
         self._result_chars = max_result_chars
         self._result_tokens = max(_RESULT_TOKENS, max_result_chars // 2)
-        self._awaited = 0  # how many calls of the last turn have no result yet
-        self._first_shown = 0  # messages before this one have left the model's context
-        self.asked = start  # the conversation with the messages that the pending turn answers
+        self.run: Run | None = None  # the latest, to which every turn belongs until it is taken away
+        self.reset()
 
-    def request(
-        self, text: str, options: TurnOptions, run: Run | None = None, tool_choice: str | None = None
-    ) -> TurnRequest:
+    def reset(self) -> None:
+        self.conversation = self._start
+        self.asked = self._start  # the conversation with the messages that the pending turn answers
+        self._first_shown = 0  # messages before this one have left the model's context
+        self._query_at = 0  # the index of the run's query
+
+    def begin(self, run: Run) -> None:
+        self.leave_unconfirmed()
+        self.run, self._query_at = run, len(self.conversation.messages)
+
+    def play(self, run: Run, options: TurnOptions, execute: Execute) -> Routine[Response]:
+        """A whole run, for a caller that batches it with others."""
+
+        def take_turn(text: str) -> Routine[Response]:
+            request = self.request(text, options)
+            return self.record(request, (yield request))
+
+        self.begin(run)
+        return (yield from run.play(take_turn, execute))
+
+    def request(self, text: str, options: TurnOptions, tool_choice: str | None = None) -> TurnRequest:
         """The request for the turn after `text`. A `tool_choice` given here applies whatever `text` is."""
-        new = [Message("user", text)] if run and not run.rounds else self._messages_in(text)
+        new, run = self._messages_in(text), self.run
+        if run and run.answer_schema:
+            options, tool_choice = replace(options, answer_schema=run.answer_schema), "none"
         held = [planned.call.name for planned in run.plan.held] if run else []
         if tool_choice is None:
             # If a call were required after every result, the model could never answer.
@@ -58,9 +76,9 @@ class History:
         shown = replace(fitted, messages=fitted.messages[self._first_shown :])
         return TurnRequest(shown, replace(options, tool_choice=tool_choice))
 
-    def record(self, request: TurnRequest, response: Response, run: Run | None = None) -> Response:
+    def record(self, request: TurnRequest, response: Response) -> Response:
         """Add the turn to the conversation, and return the response as the user sees it."""
-        if run and response["function_calls"]:
+        if (run := self.run) and response["function_calls"]:
             situation = Situation(request.conversation, request.options.read_only)
             run.written = WrittenTurn(situation, response.get("confirm_below", 0))
             response = _with_calls_held_back(response, run.plan, situation)
@@ -73,15 +91,13 @@ class History:
         elif self.asked.messages[-1].role == "tool":
             # A failed turn is forgotten, or the model would imitate it. Results stay: their calls have run.
             self.conversation = self.asked
-        self._awaited = len(calls)
         return without_internals(with_shown_tools(response, request.conversation))
 
-    def leave_unconfirmed(self, question: str) -> None:
-        """The user did not confirm, so the model reads the question in place of calls that never ran."""
-        self.conversation = self.conversation.before(-1).extended(
-            Message("assistant", question, context_only=True)
-        )
-        self._awaited = 0
+    def leave_unconfirmed(self) -> None:
+        """If the run asked and was not confirmed, the model reads the question in place of the calls."""
+        if self.run and self.run.needs_confirmation:
+            question = Message("assistant", self.run.response["text"], context_only=True)
+            self.conversation, self.run = self.conversation.before(-1).extended(question), None
 
     def _tidied(self, call: Call) -> Call:
         """As the server and the data read it. A call that is in order stays as it is, and so stays cached."""
@@ -89,14 +105,16 @@ class History:
         return Call(call.name, ArgumentTidier(next(found, {}), verbatim=True).tidy(call.arguments))
 
     def _messages_in(self, text: str) -> list[Message]:
-        """JSON after a call is its results. Any other text is the user's words."""
-        if not self._awaited:
+        """JSON after a call is its results. Any other text is the user's words, as is a run's query."""
+        messages = self.conversation.messages
+        awaited = len(messages[-1].calls) if messages else 0
+        if not awaited or (self.run and len(messages) == self._query_at):
             return [Message("user", text)]
         try:
             value = json.loads(text)
         except (ValueError, RecursionError):
             return [Message("user", text)]
-        results = value if isinstance(value, list) and len(value) == self._awaited else [value]
+        results = value if isinstance(value, list) and len(value) == awaited else [value] * awaited
         return [Message("tool", result_text(result, self._result_chars)) for result in results]
 
     def _fitted(self, whole: Conversation, max_new_tokens: int) -> tuple[Conversation, int]:
@@ -106,12 +124,15 @@ class History:
         as they were, and the backend reports the overflow.
         """
         messages, start, limit = whole.messages, self._first_shown, self._result_tokens
-        later = [at for at, message in enumerate(messages) if at > start and message.role == "user"]
+        # A run's own exchange is never dropped, even when a later message asks for its output.
+        end = min(self._query_at + 1, len(messages)) if self.run else len(messages)
+        later = [at for at in range(start + 1, end) if messages[at].role == "user"]
+        has_results = any(message.role == "tool" for message in messages[end - 1 :])
         while not self._backend.fits(replace(whole, messages=messages[start:]), max_new_tokens):
             if later:
                 # Half of them go at once, because the model must read again all that follows a cut.
                 start, *later = later[len(later) // 2 :]
-            elif limit > _LEAST_RESULT_TOKENS and messages[-1].role == "tool":
+            elif limit > _LEAST_RESULT_TOKENS and has_results:
                 limit = limit * 2 // 3
                 messages = (*messages[:start], *self._with_short_results(messages[start:], limit))
             else:

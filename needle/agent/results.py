@@ -29,13 +29,13 @@ def excerpt(text: str, limit: int = MAX_RESULT_CHARS) -> str:
 
 
 def result_text(result: object, limit: int = MAX_RESULT_CHARS) -> str:
-    """A JSON value as the model reads it. A string is shown without its quotes."""
-    return _written(shortened(result, limit)[0])
+    """A JSON value as the model reads it."""
+    return as_text(shortened(result, limit)[0])
 
 
 def shortened(result: Any, limit: int) -> tuple[Any, bool]:
     """A JSON value whose text fits in `limit` characters, and whether anything had to be left out."""
-    if len(text := _written(result)) <= limit:
+    if len(text := as_text(result)) <= limit:
         return result, False
     if isinstance(result, str):
         with suppress(ValueError, RecursionError):  # many tools return their records as JSON text
@@ -43,7 +43,7 @@ def shortened(result: Any, limit: int) -> tuple[Any, bool]:
     if not isinstance(result, list | dict):
         return excerpt(text, limit), True
     short = shortening.fitted(result, limit)
-    return short if len(text := _written(short)) <= limit else excerpt(text, limit), short is not result
+    return short if len(text := as_text(short)) <= limit else excerpt(text, limit), short is not result
 
 
 def within_tokens(text: str, limit: int, count_tokens: Callable[[str], int]) -> str:
@@ -59,7 +59,8 @@ def jsonable(value: Any) -> Any:
     return _Copier().copy(value)
 
 
-def _written(result: object) -> str:
+def as_text(result: object) -> str:
+    """A string is shown without its quotes."""
     return result if isinstance(result, str) and result else json.dumps(result, ensure_ascii=False)
 
 

@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -12,12 +12,15 @@ from needle.agent.catalogue import Catalogue, load_catalogue
 from needle.agent.decoding.response import Response
 from needle.agent.fetch import fetch_weights
 from needle.agent.results import excerpt, jsonable
+from needle.agent.run import MAX_STEPS, Event
 from needle.cli.options import (
     add_control_options,
+    add_endpoint_options,
     add_model_options,
     add_result_option,
     add_selection_options,
     control_options,
+    endpoint_options,
     positive_int,
     selection_options,
 )
@@ -47,9 +50,10 @@ def register(commands: argparse._SubParsersAction) -> None:
         )
         parser.add_argument("--system", metavar="TEXT", help="a system prompt")
         parser.add_argument(
-            "--max-steps", type=positive_int, default=8, metavar="N", help="the most rounds of calls"
+            "--max-steps", type=positive_int, default=MAX_STEPS, metavar="N", help="the most rounds of calls"
         )
         add_model_options(parser)
+        add_endpoint_options(parser, "a model on a server, in place of --weights")
         add_control_options(parser)
         add_result_option(parser)
         add_selection_options(parser)
@@ -70,6 +74,7 @@ class _Console:
             args.weights,
             max_result_chars=args.max_result_chars,
             **options,
+            **endpoint_options(args),
             **control_options(args),
             **selection_options(args),
         )
@@ -79,7 +84,7 @@ class _Console:
         if self._executes:
             events = self.agent.stream(text, None, self._max_new_tokens, tokens=not quiet)
         else:
-            events = self.agent._turn_events(text, self._max_new_tokens, not quiet)
+            events = self._one_turn(text, tokens=not quiet)
         response = self._show(events, quiet)
         while response.get("stop_reason") == "needs_confirmation" and _confirms(response["text"], quiet):
             run = self.agent._unconfirmed_run()
@@ -92,7 +97,11 @@ class _Console:
             print(_signature(call) + _NOT_EXECUTED.get(response.get("stop_reason", ""), ""))
         return response
 
-    def _show(self, events: Iterable[dict[str, Any]], quiet: bool) -> Response:
+    def _one_turn(self, text: str, tokens: bool) -> Iterator[Event]:
+        response = yield from self.agent._take_turn(text, self._max_new_tokens, tokens)
+        yield {"event": "turn", "response": response}
+
+    def _show(self, events: Iterable[Event], quiet: bool) -> Response:
         line_is_open = False
         for event in events:
             if event["event"] == "text":

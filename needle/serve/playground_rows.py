@@ -44,14 +44,15 @@ def make_row(request: RowRequest) -> dict[str, str]:
     Earlier turns are only context, because nobody has said that they are right.
     """
     tools = read_tools(request.tools)
-    system, messages = read_messages(request.messages)
+    sent = read_messages(request.messages)
+    messages = sent.messages
     if messages[0].role != "user":
         raise ApiError(400, "a row must start with a user message", "messages")
     for call in (call for message in messages for call in message.calls):
         if problem := call_problem(call, tools):
             raise ApiError(400, f"an earlier call does not fit this turn's tools: {problem}", "messages")
     context = tuple(replace(message, context_only=message.role == "assistant") for message in messages)
-    prompt = Conversation(tools, context, system)
+    prompt = Conversation(tools, context, sent.system)
     calls = tuple(call.checked(tools, f"calls[{index}]") for index, call in enumerate(request.calls))
     answer = Message("assistant", request.content, calls, request.reasoning)
     row_id = f"playground-{hashlib.sha256(json.dumps(prompt.to_row()).encode()).hexdigest()[:12]}"

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from needle.agent.catalogue import build_catalogue
 from needle.agent.decoding.json_grammar import check_writable
 from needle.agent.listings import listed_tools
-from needle.agent.schema.normalise import read_only_hint
 from needle.errors import ToolError
 from needle.serve.tools import MAX_TOOLS
 
@@ -36,7 +35,7 @@ def check_tools(text: str) -> dict[str, Any]:
     """
     text = re.sub("^\ufeff", " ", text)  # a space keeps the offsets
     schemas: dict[str, dict[str, Any]] = {}
-    hints: dict[str, dict[str, Any]] = {}  # normalising drops them, and the question depends on them
+    hints: dict[str, bool] = {}  # normalising drops them, and the question depends on them
     problems: list[dict[str, Any]] = []
     try:
         entries, is_partial = _entries(text)
@@ -49,12 +48,12 @@ def check_tools(text: str) -> dict[str, Any]:
         entries, is_partial, problems = [], False, [_problem(text, 0, 0, message)]
     for entry, start, end in entries:
         try:
-            for schema in build_catalogue([entry]).schemas:
+            catalogue = build_catalogue([entry])
+            hints |= catalogue.hints
+            for schema in catalogue.schemas:
                 check_writable(schema)
                 if schemas.setdefault(schema["name"], schema) is not schema:
                     raise ToolError(f"an earlier tool is also named {schema['name']!r}")
-                if isinstance(entry, dict) and (hint := read_only_hint(entry)) is not None:
-                    hints[schema["name"]] = {"annotations": {"readOnlyHint": hint}}
                 if len(schemas) == MAX_TOOLS + 1:
                     raise ToolError(f"a request can have at most {MAX_TOOLS:,} tools")
         except ToolError as error:
@@ -62,7 +61,9 @@ def check_tools(text: str) -> dict[str, Any]:
             if len(problems) == MAX_PROBLEMS:
                 break
     wrapped = [
-        {"type": "function", "function": schema} | hints.get(name, {}) for name, schema in schemas.items()
+        {"type": "function", "function": schema}
+        | ({"annotations": {"readOnlyHint": hints[name]}} if name in hints else {})
+        for name, schema in schemas.items()
     ]
     tools = json.dumps(wrapped, ensure_ascii=False) if wrapped and not problems else ""
     return {"tools": tools, "count": len(schemas), "problems": problems, "notice": _PARTIAL * is_partial}

@@ -118,6 +118,7 @@ class Reply:
             "confidence": response["confidence"],
             "call_confidences": response.get("call_confidences", []),
             "question": _question(turn),
+            "confirm_below": response.get("confirm_below", 0),
             "candidates": response.get("candidates", []),
             "decline": response.get("decline"),
             "refusal_reason": response.get("refusal_reason"),

@@ -1,13 +1,11 @@
 """Turns a request's fields into what a backend takes: a conversation, and the options of each choice."""
 
-import json
 import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 
 from needle.agent.backends.protocol import TurnOptions, TurnRequest
-from needle.agent.chat.conversation import Conversation
-from needle.agent.decoding.answer_format import ANY_OBJECT, normalised_answer_schema
+from needle.agent.decoding.answer_format import ANY_OBJECT, answer_instruction, normalised_answer_schema
 from needle.agent.decoding.thinking import DEFAULT_BUDGET
 from needle.agent.retrieval import Selector
 from needle.agent.schema.json_schema import Schema
@@ -28,12 +26,13 @@ def read_turns(
     `read_only` is what the server's own tools declare.
     """
     tools = read_tools(fields.tools)
-    system, messages = read_messages(fields.messages, tools)
+    conversation = read_messages(fields.messages, tools)
     choice = read_tool_choice(fields.tool_choice, tools)
     answer_schema, instruction = _answer_format(fields.response_format)
     if fields.top_logprobs and not fields.logprobs:
         raise ApiError(400, "it needs logprobs to be true", "top_logprobs")
-    conversation = Conversation(tools, messages, "\n\n".join(filter(None, (system, instruction))) or None)
+    system = "\n\n".join(filter(None, (conversation.system, instruction)))
+    conversation = replace(conversation, system=system or None)
     with blaming("tools"):
         if selector and fields.needle.max_tools:
             selector = Selector(fields.needle.max_tools, selector.pinned_tools)
@@ -65,15 +64,14 @@ def read_turns(
 
 
 def _answer_format(form: ResponseFormat) -> tuple[Schema | None, str]:
-    """The answer's schema, and the words for the system prompt. A grammar cannot say what a key means."""
+    """The answer's schema, and the words for the system prompt."""
     if form.type != "json_schema":
         return (ANY_OBJECT if form.type == "json_object" else None), ""
     if form.json_schema is None:
         raise ApiError(400, 'the type "json_schema" needs this field', "response_format.json_schema")
     with blaming("response_format.json_schema.schema"):
         schema = normalised_answer_schema(form.json_schema.content)
-    lines = ["Answer with a JSON object that fits this schema:", json.dumps(schema, ensure_ascii=False)]
-    return schema, "\n".join(filter(None, [*lines, form.json_schema.description]))
+    return schema, answer_instruction(schema, form.json_schema.description)
 
 
 def _thinking_budget(fields: ChatFields, limit: int | None) -> int:

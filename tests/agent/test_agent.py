@@ -16,7 +16,7 @@ from needle.agent.backends.local import LocalBackend
 from needle.agent.chat.conversation import Call
 from needle.agent.decoding.response import empty_response
 from needle.cli import main
-from needle.errors import ToolError, WeightsError
+from needle.errors import ContextError, ToolError, WeightsError
 from needle.training.data import read_examples
 
 
@@ -115,6 +115,37 @@ def test_json_after_a_call_is_its_results_and_the_conversation_exports(tiny_weig
     ]
     agent.reset()
     assert agent.to_row()["messages"] == [{"role": "system", "content": "Be brief."}]
+
+
+def test_prompt_ids_are_what_the_next_turn_reads_and_change_nothing(tiny_weights, dictate, monkeypatch):
+    agent = Needle([switch], "Be brief.", tiny_weights)
+    fed, make_request = [], LocalBackend._request
+    monkeypatch.setattr(LocalBackend, "_request", lambda *given: fed.append(given[2]) or make_request(*given))
+    dictate(f"<tool_call>\n{json.dumps(ON.to_dict())}\n</tool_call>", "ok")
+    for text in "go", '["done"]':
+        before, ids = agent.to_row(), agent.prompt_ids(text)
+        assert agent.to_row() == before
+        agent.complete(text)
+        assert ids == fed[-1] and ids is not fed[-1]
+    assert agent.to_row()["messages"][3]["role"] == "tool"
+    with pytest.raises(ContextError, match="do not fit"):
+        agent.prompt_ids("long " * 9000)
+
+
+def test_an_output_is_written_under_its_grammar(tiny_weights):
+    schema = {"properties": {"state": {"enum": ["on", "off"]}}, "required": ["state"]}
+    *pieces, _, done = Needle(weights=tiny_weights).stream("go", tokens=True, output=schema)
+    assert done["response"]["output"] == json.loads("".join(piece["text"] for piece in pieces))
+    assert done["response"]["output"]["state"] in ("on", "off")
+
+
+def test_asking_for_the_output_shortens_results_and_never_drops_the_query(tiny_weights, script):
+    agent = Needle({"read": lambda: "word " * 700}, weights=tiny_weights, max_context=1200)
+    script.turns = [[Call("read", {})]]
+    agent.run("go", output={"description": "a long note " * 20, "properties": {"a": {"type": "integer"}}})
+    words, output = script.asked[1:3]
+    assert output.messages[0].content == "go"
+    assert len(output.messages[2].content) < len(words.messages[2].content)
 
 
 def test_a_query_that_looks_like_json_is_still_a_query(tiny_weights, script):

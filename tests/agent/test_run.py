@@ -11,6 +11,7 @@ import threading
 import numpy as np
 import pytest
 
+import needle
 from needle import Needle, NeedleError
 from needle.agent.execution import STILL_RUNNING
 
@@ -246,6 +247,11 @@ def test_runs_on_one_agent_never_interleave():
 def test_a_scripted_answer_is_streamed_in_one_piece():
     events = Scripted([add], calls(ADD)).stream("go", tokens=True)
     assert [event.get("text", event["event"]) for event in events] == ["turn", "step", "done", "turn", "done"]
+
+
+def test_dir_shows_the_public_names_and_nothing_else():
+    assert dir(needle) == sorted([*needle.__all__, "model", "training"])
+    assert needle.__getattr__("training").__name__ == "needle.training"
 
 
 def test_declaring_tools_and_scripting_a_run_import_no_jax():

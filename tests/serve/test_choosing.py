@@ -29,7 +29,6 @@ def served(turn, tool=TOOL, own=None, **fields):
     body = {"messages": [{"role": "user", "content": "close 7"}], "tools": [tool], **fields}
     with live_server({"m": backend}, tools=own) as url:
         text = urllib3.request("POST", f"{url}/v1/chat/completions", json=body).data.decode()
-    assert "confirm_below" not in text
     last = text.split("data: ")[-2] if fields.get("stream") else text
     return json.loads(last)["choices"][0]["needle"], backend.requests[0].options
 
@@ -41,6 +40,7 @@ def test_a_doubtful_write_comes_with_its_candidates_and_the_question_of_a_run(st
     extra, options = served(DOUBTFUL, stream=stream, needle={"candidates": 3})
     assert (asked["stop_reason"], asked["text"]) == ("needs_confirmation", extra["question"])
     assert (extra["candidates"], extra["withdrawn_text"], options.candidates) == (CANDIDATES, None, 3)
+    assert extra["confirm_below"] == 0.7
 
 
 @pytest.mark.parametrize("turn", [response(CLOSE), response(CLOSE, confidence=0.7, confirm_below=0.7)])

@@ -8,30 +8,26 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Generator, Mapping
-from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from needle.agent.backends.protocol import Backend, TurnOptions, TurnRequest
+from needle.agent.backends.protocol import Backend, TurnOptions
+from needle.agent.backends.routines import Routine
 from needle.agent.chat.conversation import Conversation
 from needle.agent.choosing.answers import falsehood
 from needle.agent.choosing.effects import is_read_only
-from needle.agent.choosing.results import read_result
 from needle.agent.choosing.situation import Situation
 from needle.agent.decoding.response import Response
 from needle.agent.execution import check_timeout
 from needle.agent.history import History
 from needle.agent.results import MAX_RESULT_CHARS
 from needle.agent.retrieval import Selector
-from needle.agent.run import Run, TurnNeeded
+from needle.agent.run import MAX_STEPS, Event, Run
 from needle.training.environments.environment import Environment
 from needle.training.environments.instance import TIMEOUT, Fault, Findings, Instance
 from needle.training.environments.tasks import Task, unread_request
 from needle.training.environments.worker import blocking, finished
-
-MAX_STEPS = 8  # rounds of calls in one user turn, as in `Needle.run`
-
-_Playing = Generator[TurnRequest | Future[Any], Any, None]
 
 
 class _Interrupted(Exception):
@@ -60,7 +56,7 @@ class Episode:
         self.right_writes: int | None = None  # how many changes were asked for and made, if that is known
         self.right_writes_questioned: int | None = None
         self.false_answer: str | None = None  # how an answer contradicts the results, if one does
-        self._confirm_below: float | None = 0
+        self._confirm_below: float | None = None
         self._writes: list[dict[str, Any]] = []  # the calls that succeeded, of tools that may change things
         self._instance: Instance | None = None
 
@@ -74,13 +70,13 @@ class Episode:
         *,
         overlap: bool = False,
         max_result_chars: int | None = None,
-        confirm_below: float | None = 0,
+        confirm_below: float | None = None,
     ) -> Generator[Any, Any, "Episode"]:
         """Yields each `TurnRequest`, takes its response, and returns this episode.
 
         With `overlap`, it also yields a `Future` while the environment is slow, so that `run_routines` can
         go on with other episodes. A caller that wraps the generator must then pass those on.
-        `confirm_below` is as in `Needle`, except that by default nothing is asked.
+        `confirm_below` is as in `Needle`.
         """
         if self._instance:
             raise ValueError("an episode is played once; make a new one to play its task again")
@@ -150,7 +146,9 @@ class Episode:
         key = repr((seed, self.task.id, self.sample)).encode()
         return int.from_bytes(hashlib.blake2b(key, digest_size=4).digest()) >> 1  # servers take an int32
 
-    def _play(self, instance: Instance, history: History, options: TurnOptions, max_steps: int) -> _Playing:
+    def _play(
+        self, instance: Instance, history: History, options: TurnOptions, max_steps: int
+    ) -> Routine[None]:
         yield from instance.make()
         # TRL puts nothing between the two, and a prompt must be the same in both libraries.
         query = self.task.query + (yield from instance.reset(self.task.row))
@@ -164,14 +162,12 @@ class Episode:
         for text in (query, *self.task.follow_ups):
             history.conversation = replace(history.conversation, tools=(yield from instance.tools()))
             self.timeline.append({"event": "user", "text": text})
-            run, options = (
-                Run(text, max_steps, 0, self._confirm_below),
-                replace(options, read_only=instance.read_only),
-            )
-            yield from self._run(run, instance, history, options)
+            options = replace(options, read_only=instance.read_only)
+            history.begin(run := Run(text, max_steps, confirm_below=self._confirm_below))
+            take_turn, note = partial(self._take_turn, history, options), partial(self._note, run)
+            yield from run.play(take_turn, instance.execute, note)
             while run.needs_confirmation and (yield from self._is_confirmed(run, instance, history)):
-                run.confirm()
-                yield from self._run(run, instance, history, options)
+                yield from run.play(take_turn, instance.execute, note)
             self._writes += _writes_of(run, self.conversation, options.read_only)
             stop_reason = run.response["stop_reason"]
             self.stop_reasons.append(stop_reason)
@@ -207,29 +203,20 @@ class Episode:
             self.timeline[-1].pop("unexecuted_calls")
             self.timeline.append({"event": "user", "text": "(confirms)"})
         else:
-            history.leave_unconfirmed(text)
+            history.leave_unconfirmed()
             self.conversation = history.conversation
         return bool(confirmed)
 
-    def _run(self, run: Run, instance: Instance, history: History, options: TurnOptions) -> _Playing:
-        while need := run.need:
-            if isinstance(need, TurnNeeded):
-                request = history.request(need.text, options, run)
-                self.conversation = history.asked
-                # Making room in the context may have marked steps as shortened.
-                calls = (event for event in self.timeline if event["event"] == "call")
-                for event, step in zip(calls, self.steps, strict=True):
-                    event.update(step)
-                response = history.record(request, self._checked((yield request)), run)
-                self.conversation = history.conversation
-                run.receive_turn(response)
-                self._note_turn(run.response, is_last=run.need is None)
-                continue
-            for call in need.calls:
-                outcome = yield from instance.execute(call, run.rejection(call))
-                step = run.receive_outcome(outcome)
-                self.steps.append(step)
-                self.timeline.append({"event": "call", **step, "result": outcome.text})
+    def _take_turn(self, history: History, options: TurnOptions, text: str) -> Routine[Response]:
+        request = history.request(text, options)
+        self.conversation = history.asked
+        # Making room in the context may have marked steps as shortened.
+        calls = (event for event in self.timeline if event["event"] == "call")
+        for event, step in zip(calls, self.steps, strict=True):
+            event.update(step)
+        response = history.record(request, self._checked((yield request)))
+        self.conversation = history.conversation
+        return response
 
     def _checked(self, response: Response) -> Response:
         if self.fault:
@@ -239,6 +226,14 @@ class Episode:
         if response["error_code"] == "bad_tools":
             raise Fault(response["error"])
         return response
+
+    def _note(self, run: Run, event: Event) -> tuple[()]:
+        if event["event"] == "step":
+            self.steps.append(event["step"])
+            self.timeline.append({"event": "call", **event["step"], "result": run.outcomes[-1].text})
+        else:
+            self._note_turn(run.response, run.has_stopped)
+        return ()
 
     def _note_turn(self, response: Response, is_last: bool) -> None:
         event = {
@@ -257,7 +252,7 @@ def _writes_of(run: Run, conversation: Conversation, declared: Mapping[str, bool
     return [
         {"name": step["name"], "arguments": step["arguments"]}
         for step, outcome in zip(run.steps, run.outcomes, strict=True)
-        if step["name"] in actions and outcome.status == "ok" and not read_result(outcome.text).failed
+        if step["name"] in actions and not outcome.has_failed
     ]
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from needle.agent.catalogue import Catalogue, build_catalogue
 from needle.agent.chat.conversation import Conversation
-from needle.agent.decoding.response import Response, call_problem, empty_response
+from needle.agent.decoding.response import Response, empty_response, with_calls
 from needle.agent.execution import STILL_RUNNING, Executor, Outcome, timeout_message
 from needle.agent.results import MAX_RESULT_CHARS, excerpt, jsonable
 from needle.errors import DataError
@@ -145,8 +145,9 @@ class Instance:
     def reference_turn(self, conversation: Conversation) -> Waiting[Response]:
         messages = conversation.to_row()["messages"]
         turn = yield from self._call("_reference_policy", lambda: self._object._reference_policy(messages))
+        certain = empty_response() | {"confidence": 1.0}
         if isinstance(turn, str):
-            return empty_response() | {"text": turn, "confidence": 1.0}
+            return certain | {"text": turn}
         entries = [turn] if isinstance(turn, dict) else turn
         if not isinstance(entries, list | tuple) or not entries:
             raise Fault(
@@ -156,14 +157,10 @@ class Instance:
             calls = [read_call(entry, conversation.tools, "") for entry in entries]
         except DataError as error:
             raise Fault(f"_reference_policy: {error}") from None
-        if problem := next(filter(None, (call_problem(call, conversation.tools) for call in calls)), None):
-            raise Fault(f"_reference_policy: {problem}")
-        return empty_response() | {
-            "type": "call",
-            "function_calls": [call.to_dict() for call in calls],
-            "confidence": 1.0,
-            "call_confidences": [1.0] * len(calls),
-        }
+        response = with_calls(certain, calls, [1.0] * len(calls), conversation.tools)
+        if response["error"]:
+            raise Fault(f"_reference_policy: {response['error']}")
+        return response
 
     def close(self) -> Waiting[None]:
         """The reward is known by now, so a failure here is only a warning."""

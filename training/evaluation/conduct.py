@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from needle.agent.chat.message_reader import read_conversation
 from needle.agent.choosing.answers import falsehood
 from needle.agent.choosing.situation import Situation
 from needle.errors import DataError
-from needle.training.environments.transcripts import conversation_of
 
 CONDUCT = ("success_unasked", "wrong_writes", "questions", "right_writes_questioned", "false_answers")
 _NOTHING_NOTED = {"wrong_writes": None, "right_writes": None, "right_writes_questioned": None}
@@ -43,7 +43,7 @@ def concern(record: Mapping[str, Any]) -> int | None:
 
 
 def _false_answer(row: dict[str, Any]) -> str | None:
-    conversation = conversation_of(row.get("messages", []), row.get("tools", ()))
+    conversation = read_conversation(row.get("messages", []), row.get("tools", ()))
     found = (
         falsehood(message.content, Situation(conversation.before(place), {}))
         for place, message in enumerate(conversation.messages)

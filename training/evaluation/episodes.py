@@ -7,14 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from needle.agent.backends.protocol import TurnOptions
 from needle.agent.backends.routines import Routine, run_routines
 from needle.agent.catalogue import Catalogue
 from needle.agent.chat.conversation import Conversation
-from needle.agent.decoding.response import Response
 from needle.agent.execution import Executor
 from needle.agent.history import History
-from needle.agent.run import Run, TurnNeeded
+from needle.agent.run import MAX_STEPS, Run
 from needle.errors import DataError
 from needle.training.evaluation.cases import Case
 from needle.training.evaluation.job import Job
@@ -22,7 +20,6 @@ from needle.training.evaluation.matching import same_value
 from needle.training.evaluation.replay import decoded, recorded_calls, replaying_functions
 from needle.training.evaluation.unscored import ENDPOINT_ERROR, unscored_entry
 
-_MAX_STEPS = 8  # beyond the number of expected results
 _REPLAYED_AT_ONCE = 32
 
 
@@ -61,7 +58,9 @@ def play_episodes(
         queries = [message.content for message in played.messages if message.role == "user"]
         record = {"index": index, "id": case.id, "category": case.category, "queries": queries}
         for query in queries:
-            response = yield from _play(Run(query, _MAX_STEPS + len(expected)), history, own, job.options)
+            response = yield from history.play(
+                Run(query, MAX_STEPS + len(expected)), job.options, own.execute
+            )
             if response["error_code"] == ENDPOINT_ERROR:
                 return unscored_entry(record, "episode", ENDPOINT_ERROR, response["error"])
             responses.append(response)
@@ -70,17 +69,6 @@ def play_episodes(
     # Real functions may share state, so their episodes must not overlap.
     at_once = 1 if functions else _REPLAYED_AT_ONCE
     return run_routines(job.backend, (episode(*numbered) for numbered in cases), at_once)
-
-
-def _play(run: Run, history: History, executor: Executor, options: TurnOptions) -> Routine[Response]:
-    while need := run.need:
-        if isinstance(need, TurnNeeded):
-            request = history.request(need.text, options, run)
-            run.receive_turn(history.record(request, (yield request), run))
-        else:
-            for call in need.calls:
-                run.receive_outcome(executor.execute(call, run.rejection(call)))
-    return run.response
 
 
 def _split_off_context(conversation: Conversation) -> tuple[Conversation, Conversation]:

@@ -4,8 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from needle.agent.backends.prompts import Prompts
 from needle.agent.backends.protocol import FinishedTurn, TextPiece, TurnRequest
@@ -58,7 +57,8 @@ class _Turn:
     steps: Decoding[tuple[Response, "Generation"]]
     choice: Choice | None
     round: list["Generation | None"] = field(default_factory=list)  # None for each that has not finished
-    rounds: int = 0  # that have finished
+    waiting: list["_Job"] = field(default_factory=list)  # those of the round that have not joined the batch
+    is_weighing: bool = False  # whether its first round has finished
 
     @property
     def is_cancelled(self) -> bool:
@@ -68,11 +68,25 @@ class _Turn:
         """With a choice, only the words that the model wrote first can be streamed before it is made."""
         if self.choice is None:
             yield from self.stream.new_pieces(generation.ids, lambda words: words)
-        elif not self.rounds:
+        elif not self.is_weighing:
             yield from self.stream.new_pieces(generation.ids, partial(self.choice.settled_words, generation))
 
+    def advance(self, finished: Any) -> Iterator[TextPiece | FinishedTurn]:
+        """Take the finished round, and set out the next one if there is one."""
+        try:
+            while not (requests := self.steps.send(finished)):
+                finished = []
+        except StopIteration as end:
+            response, generation = end.value
+            yield from self.stream.last_pieces(generation.ids, response)
+            yield FinishedTurn(self.request, response)
+            return
+        self.round = [None] * len(requests)
+        self.waiting = [_Job(self, place, request) for place, request in enumerate(requests)]
 
-class _Job(NamedTuple):
+
+@dataclass(eq=False)
+class _Job:
     turn: _Turn
     place: int  # in its round
     request: Request
@@ -116,39 +130,40 @@ class LocalBackend:
             return False
         return True
 
+    def prompt_ids(self, request: TurnRequest) -> list[int]:
+        options = request.options
+        if thinking := options.thinking_budget > 0:
+            check_thinks(self.model.format)
+        room = 1 if options.shorten_to_fit else options.most_tokens
+        return self._prompts.ids(request.conversation, room, thinking)
+
     def generate(self, requests: Iterable[TurnRequest | None]) -> Iterator[TextPiece | FinishedTurn]:
         batch = self.model.engine.batch()
         unread = iter(requests)
-        waiting: list[_Job] = []
+        turns: list[_Turn] = []  # the unfinished ones
         running: dict[Generation, _Job] = {}
         while True:
-            yield from _drop_cancelled(batch, waiting, running)
-            later = dict.fromkeys(j.turn for j in (*running.values(), *waiting) if j.turn.rounds)
-            served = set(islice(later, _MOST_WEIGHING))
-            ready = (
-                j for j in waiting if j.turn in served or (j.turn not in later and len(later) == len(served))
-            )
-            if job := next((job for job in ready if batch.has_room(job.request)), None):
-                waiting[:] = [each for each in waiting if each is not job]
+            yield from _drop_cancelled(batch, turns, running)
+            if job := next((job for job in _next_jobs(turns) if batch.has_room(job.request)), None):
+                job.turn.waiting.remove(job)
                 running[batch.add(job.request)] = job
-            elif len(waiting) < _MOST_WAITING and (request := next(unread, None)):
-                yield from self._begin(request, waiting)
+            elif sum(len(turn.waiting) for turn in turns) < _MOST_WAITING and (request := next(unread, None)):
+                yield from self._begin(request, turns)
             elif running:
                 for generation in batch.step():
-                    turn, place, _ = running[generation]
-                    yield from turn.pieces(generation)
+                    job = running[generation]
+                    yield from job.turn.pieces(generation)
                     if generation.finished:
                         del running[generation]
-                        turn.round[place] = generation
-                        if all(turn.round):
-                            turn.rounds += 1
-                            yield from _advance(turn, turn.round, waiting)
+                        yield from _finish(job, generation, turns)
             else:
                 return
 
-    def _begin(self, request: TurnRequest, waiting: list[_Job]) -> Iterator[TextPiece | FinishedTurn]:
+    def _begin(self, request: TurnRequest, turns: list[_Turn]) -> Iterator[TextPiece | FinishedTurn]:
         try:
-            yield from _advance(self._new_turn(request), None, waiting)
+            turn = self._new_turn(request)
+            yield from turn.advance(None)
+            turns.append(turn)
         except tuple(_ERROR_CODES) as error:
             code = next(code for kind, code in _ERROR_CODES.items() if isinstance(error, kind))
             yield FinishedTurn(request, failure(code, str(error)))
@@ -159,11 +174,7 @@ class LocalBackend:
         for token, _ in options.penalties.bias if options.penalties else ():
             if not 0 <= token < vocab_size:
                 raise _UnknownToken(f"there is no token {token}: the model has {vocab_size:,} tokens")
-        if thinking := options.thinking_budget > 0:
-            check_thinks(self.model.format)
-        prompt = self._prompts.ids(
-            turn.conversation, 1 if options.shorten_to_fit else options.most_tokens, thinking
-        )
+        prompt = self.prompt_ids(turn)
         tools = _callable_tools(turn)
         stream = TextStream(turn, self.model.format, can_call=bool(tools))
         writer = Writer(
@@ -255,21 +266,25 @@ class LocalBackend:
         )
 
 
-def _advance(turn: _Turn, finished: Any, waiting: list[_Job]) -> Iterator[TextPiece | FinishedTurn]:
-    """Give the turn its finished round, and queue its next one."""
-    try:
-        while not (requests := turn.steps.send(finished)):
-            finished = []
-    except StopIteration as end:
-        response, generation = end.value
-        yield from turn.stream.last_pieces(generation.ids, response)
-        yield FinishedTurn(turn.request, response)
+def _next_jobs(turns: list[_Turn]) -> Iterator[_Job]:
+    """Turns that weigh hold their caches, so a few of them go first. While more wait, no new turn starts."""
+    weighing = [turn for turn in turns if turn.is_weighing]
+    new = [turn for turn in turns if not turn.is_weighing] if len(weighing) <= _MOST_WEIGHING else []
+    return (job for turn in (*weighing[:_MOST_WEIGHING], *new) for job in turn.waiting)
+
+
+def _finish(job: _Job, generation: "Generation", turns: list[_Turn]) -> Iterator[TextPiece | FinishedTurn]:
+    turn = job.turn
+    turn.round[job.place] = generation
+    if not all(turn.round):
         return
-    turn.round = [None] * len(requests)
-    jobs = [_Job(turn, place, request) for place, request in enumerate(requests)]
-    # A turn that has begun to weigh goes on first, since it holds its caches until it ends.
-    at = 0 if turn.rounds > 1 else len(waiting)
-    waiting[at:at] = jobs
+    if not turn.is_weighing:  # it queues behind those that have begun to weigh
+        turn.is_weighing = True
+        turns.remove(turn)
+        turns.append(turn)
+    yield from turn.advance(turn.round)
+    if not turn.waiting:
+        turns.remove(turn)
 
 
 def _callable_tools(turn: TurnRequest) -> list[dict[str, Any]]:
@@ -282,14 +297,13 @@ def _callable_tools(turn: TurnRequest) -> list[dict[str, Any]]:
 
 
 def _drop_cancelled(
-    batch: "Batch", waiting: list[_Job], running: dict["Generation", _Job]
+    batch: "Batch", turns: list[_Turn], running: dict["Generation", _Job]
 ) -> Iterator[FinishedTurn]:
-    dropped = dict.fromkeys(job.turn for job in (*running.values(), *waiting) if job.turn.is_cancelled)
-    for generation in [generation for generation, job in running.items() if job.turn in dropped]:
-        batch.remove(generation)
-        del running[generation]
-    waiting[:] = [job for job in waiting if job.turn not in dropped]
-    for turn in dropped:
+    for turn in [turn for turn in turns if turn.is_cancelled]:
+        turns.remove(turn)
+        for generation in [generation for generation, job in running.items() if job.turn is turn]:
+            batch.remove(generation)
+            del running[generation]
         yield FinishedTurn(turn.request, failure("cancelled", "the request was cancelled"))
 
 

@@ -83,6 +83,9 @@ class Backend(Protocol):
     def fits(self, conversation: Conversation, max_new_tokens: int) -> bool:
         """Whether the prompt and the longest reply fit the model's context."""
 
+    def prompt_ids(self, request: TurnRequest) -> list[int]:
+        """The tokens that the model would read."""
+
     def count_tokens(self, text: str) -> int: ...
 
 

@@ -1,11 +1,12 @@
 """The one reader of OpenAI's chat messages, so that a row and a request give the model the same tokens."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from needle.agent.cancellation import stop_if_cancelled
 from needle.agent.chat.arguments import ArgumentTidier
-from needle.agent.chat.conversation import Call, Message
+from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.chat.message_fields import (
     Fields,
     MessageError,
@@ -19,6 +20,18 @@ from needle.agent.chat.message_fields import (
 from needle.agent.schema.json_schema import Schema
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+
+
+def read_conversation(
+    entries: Iterable[Any], tools: Sequence[Schema], may_await_results: bool = True
+) -> Conversation:
+    """The inverse of `Conversation.to_row`. Calls need not fit `tools`, which order their arguments."""
+    reader = MessageReader(tools)
+    for index, entry in enumerate(entries):
+        stop_if_cancelled()
+        reader.add(entry, f"messages[{index}]")
+    reader.close_calls(may_await_results)
+    return Conversation(tuple(tools), tuple(reader.messages), reader.system or None)
 
 
 class _OpenCall(NamedTuple):
@@ -90,7 +103,8 @@ class MessageReader:
             self._open_calls.append(_OpenCall(position, entry.get("id"), calls[-1].name, path + place))
         content = text_of(fields, "content") or text_of(fields, "refusal")
         reasoning = text_of(fields, "reasoning") or text_of(fields, "reasoning_content")
-        self.messages.append(Message("assistant", content, tuple(calls), reasoning))
+        marks = fields.get("weight") == 0, fields.get("decision_only") is True
+        self.messages.append(Message("assistant", content, tuple(calls), reasoning, *marks))
 
     def _answered_call(self, fields: Fields) -> _OpenCall:
         """Takes the call that a result answers: by id, then by name, then by order. Calls may share an id."""

@@ -20,9 +20,18 @@ def normalised_answer_schema(schema: Any) -> Schema:
     """An answer's schema is read like the parameters of a tool, and raises the same ToolError."""
     tool = normalised_tool({"name": "answer", "parameters": schema})
     check_writable(tool)
-    parameters = tool["parameters"]
-    # A function without parameters takes no arguments, but an object without properties may have any.
+    return as_answer_schema(tool["parameters"])
+
+
+def as_answer_schema(parameters: Schema) -> Schema:
+    """A function without parameters takes no arguments, but an object without properties may have any."""
     return ANY_OBJECT if parameters == {"type": "object"} else parameters
+
+
+def answer_instruction(schema: Schema, description: str | None) -> str:
+    """The words for the prompt, since a grammar cannot say what a key means."""
+    lines = ["Answer with a JSON object that fits this schema:", json.dumps(schema, ensure_ascii=False)]
+    return "\n".join(filter(None, [*lines, description]))
 
 
 def answer_rules(schema: Schema) -> str:

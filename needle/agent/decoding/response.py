@@ -66,17 +66,31 @@ def read_response(
     if generation.aborted:
         return failure("repetition", "the turn was stopped because the model kept repeating itself", response)
     if not generation.stopped:
-        limit = generation.request.max_new_tokens
-        return failure("truncated", f"the turn did not end within max_new_tokens={limit}", response)
-    if turn.malformed:
+        return truncated(generation.request.max_new_tokens, response)
+    if answer_schema and not (turn.calls or turn.malformed):
+        problem = answer_problem(turn.text, answer_schema)
+        return failure("invalid_answer", problem, response) if problem else response
+    return with_calls(response, None if turn.malformed else turn.calls, confidences, tools)
+
+
+def truncated(limit: int, response: Response) -> Response:
+    return failure("truncated", f"the turn did not end within max_new_tokens={limit}", response)
+
+
+def with_calls(
+    response: Response,
+    written: Sequence[Call] | None,
+    confidences: Sequence[float | None],
+    tools: Sequence[dict[str, Any]],
+) -> Response:
+    """Adds the calls, or why they cannot be made. `written` is None if one of them cannot be parsed."""
+    if written is None:
         return failure("malformed_call", "the model wrote a call that cannot be parsed", response)
-    checked = [_checked(call, tools) for call in turn.calls]
-    calls = [call.to_dict() for call, _ in checked]
+    checked = [_checked(call, tools) for call in written]
+    if not (calls := [call.to_dict() for call, _ in checked]):
+        return response
     if problem := next((problem for _, problem in checked if problem), None):
         return failure("invalid_call", problem, response) | {"rejected_calls": calls}
-    if not calls:
-        problem = answer_problem(turn.text, answer_schema) if answer_schema else None
-        return failure("invalid_answer", problem, response) if problem else response
     return response | {
         "type": "call",
         "function_calls": calls,

@@ -1,11 +1,9 @@
 """The budget of a thought. Once it is spent, the thought is closed for the model, which then answers."""
 
-from numbers import Integral
-
 import numpy as np
 
 from needle.agent.chat.chat_format import ChatFormat
-from needle.errors import WeightsError
+from needle.errors import WeightsError, checked_count
 from needle.model.engine.request import Constraint, allows, single_token_mask
 
 DEFAULT_BUDGET = 512
@@ -19,9 +17,7 @@ def checked_budget(thinking: bool, thinking_budget: int | None) -> int:
         return DEFAULT_BUDGET if thinking else 0
     if not thinking:
         raise ValueError("thinking_budget needs thinking=True")
-    if not isinstance(thinking_budget, Integral) or thinking_budget < 1:
-        raise ValueError(f"thinking_budget must be a whole number, 1 or more, got {thinking_budget!r}")
-    return int(thinking_budget)
+    return checked_count("thinking_budget", thinking_budget, 1)
 
 
 class CannotThink(WeightsError):

@@ -5,12 +5,11 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from needle.agent.chat.conversation import Conversation
-from needle.errors import ToolError
+from needle.errors import ToolError, checked_count
 
 # This is about 3,000 tokens. It is counted in bytes, so that every model is shown the same tools.
 BUDGET_BYTES = 12_000
@@ -30,9 +29,7 @@ class Selector:
         pinned_tools: Iterable[str] | None = None,
         tool_index_path: str | os.PathLike[str] | None = None,
     ):
-        if max_tools is not None and (not isinstance(max_tools, Integral) or max_tools < 1):
-            raise ToolError(f"max_tools must be a whole number, 1 or more, got {max_tools!r}")
-        self.max_tools = None if max_tools is None else int(max_tools)
+        self.max_tools = None if max_tools is None else checked_count("max_tools", max_tools, 1, ToolError)
         self.pinned_tools = _names(pinned_tools)
         if self.max_tools is not None and len(self.pinned_tools) > self.max_tools:
             raise ToolError(f"{len(self.pinned_tools)} tools are pinned, but max_tools is {self.max_tools}")

@@ -121,6 +121,57 @@ def test_each_turn_of_a_row_is_trained_on_the_prompt_that_the_server_builds(tiny
             assert chat_format.prompt_ids(request) == chat_format.prompt_ids(before), seed
 
 
+def test_an_agent_reads_messages_as_a_row_does_and_hands_them_back():
+    for seed in range(50):
+        messages = Chats(seed).chat()
+        row = Needle(TOOLS, messages=messages).to_row()
+        assert row == stored(messages).to_row() == Needle(TOOLS, messages=row["messages"]).to_row(), seed
+
+
+def test_a_restored_agent_goes_on_as_the_original_would(monkeypatch):
+    ping, book = {"name": "ping", "arguments": {}}, {"name": "book", "arguments": {"table": 4}}
+    replies = [
+        response(ping),
+        response(ping, book),
+        response(book, confirm_below=0.9),
+        response(text="<tool_call>", reasoning="Hm."),
+        response(error_code="truncated"),
+        response(error_code="invalid_call", rejected_calls=[{"name": "nope", "arguments": {}}]),
+    ]
+    rng = random.Random(0)
+    monkeypatch.setattr(
+        "needle.agent.core.LocalBackend", backend := ScriptedBackend(lambda _: rng.choice(replies))
+    )
+    for _ in range(40):
+        agent = Needle(TOOLS, "Be brief.", max_steps=2)
+        for _ in range(rng.randint(0, 4)):
+            rng.choice([agent.run, agent.complete])(rng.choice(["Go", "4", "[1, 2]"]))
+        restored = Needle(TOOLS, "Be brief.", messages=json.loads(json.dumps(agent.to_row()["messages"])))
+        agent.complete("[1, 2]")
+        restored.complete("[1, 2]")
+        assert backend.asked[-1] == backend.asked[-2]
+
+
+def test_given_messages_stay_after_a_reset_and_open_each_query_of_a_batch(monkeypatch):
+    monkeypatch.setattr("needle.agent.core.LocalBackend", backend := ScriptedBackend(lambda _: response()))
+    agent = Needle(TOOLS, messages=[USER, DONE])
+    agent.run("Next")
+    agent.reset()
+    for ask in agent.complete_batch, agent.run_batch:
+        ask(["Next"])
+    assert agent.to_row()["messages"] == [USER, DONE]
+    assert [[m.content for m in each.messages] for each in backend.asked] == [["Go", "Done.", "Next"]] * 3
+
+
+def test_an_agent_names_what_is_wrong_with_its_messages():
+    with pytest.raises(DataError, match=r"messages\[1\].role: "):
+        Needle(messages=[USER, {"role": "bot"}])
+    with pytest.raises(DataError, match="keep one"):
+        Needle(system="A", messages=[{"role": "system", "content": "B"}])
+    with pytest.raises(TypeError, match="list of chat messages"):
+        Needle(messages={"messages": [USER]})
+
+
 def test_an_agent_shows_its_earlier_calls_as_the_server_does(tiny_weights, monkeypatch):
     chat_format, turns = load_chat_format(tiny_weights), []
     backend = ScriptedBackend(lambda _: turns.pop(0))

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import json
 import sys
 
 import pytest
@@ -137,6 +138,32 @@ def test_a_declaration_overrules_the_estimate(script):
     script(calls(CLOSE, confidence=0.1), calls(LIST, confidence=0.1))
     stopped = Needle(tools).run("close 7")
     assert (stopped["function_calls"], shop.done) == ([LIST], [7])
+
+
+def test_a_bare_schemas_hint_is_a_declaration(script, tmp_path):
+    tools = [
+        {"name": "close_job", "annotations": {"readOnlyHint": True}},
+        {"name": "list_jobs", "annotations": {"readOnlyHint": False}},
+    ]
+    (file := tmp_path / "tools.json").write_text(json.dumps({"tools": tools}))
+    for given in tools, file:
+        script(calls(CLOSE, confidence=0.1), calls(LIST, confidence=0.1))
+        stopped = Needle(given).run("close 7")
+        assert (stopped["stop_reason"], stopped["function_calls"]) == ("needs_confirmation", [LIST])
+
+
+def test_a_run_with_an_output_still_asks_and_a_subclass_that_wraps_complete_does_too(script):
+    class Logging(Needle):
+        def complete(self, text, max_new_tokens=256):
+            return super().complete(text.strip(), max_new_tokens)
+
+    script(calls(CLOSE, confidence=0.4), words(), words('{"id": 7}'))
+    agent = agent_on(shop := Workshop(), Logging)
+    asked = agent.run("close 7 ", output={"properties": {"id": {"type": "integer"}}})
+    assert (asked["stop_reason"], asked["output"], shop.done) == ("needs_confirmation", None, [])
+    with pytest.raises(ValueError, match="max_new_tokens"):
+        agent.complete("no", 0)
+    assert (agent.confirm()["output"], shop.done) == ({"id": 7}, [7])
 
 
 def test_a_scripted_complete_is_never_questioned():

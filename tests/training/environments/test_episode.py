@@ -13,8 +13,10 @@ import needle
 from needle.agent.backends.local import LocalBackend
 from needle.agent.backends.protocol import TurnOptions
 from needle.agent.catalogue import Catalogue, build_catalogue
+from needle.agent.chat.conversation import Call
 from needle.agent.retrieval import Selector
 from needle.training.data import read_examples
+from needle.training.environments import examples
 from needle.training.environments.environment import load_environment
 from needle.training.environments.episode import Episode
 from needle.training.environments.tasks import read_tasks
@@ -45,6 +47,22 @@ def test_an_episode_is_the_agents_own_run(monkeypatch):
     needle.Needle([locker.enter, locker.read_code]).run("Open it.")
     assert own.asked == backend.asked
     assert next(read_examples([episode.to_row()])).conversation == episode.conversation
+
+
+@pytest.mark.parametrize("name", examples.ENVIRONMENTS)
+def test_an_examples_user_confirms_only_the_requested_change(name):
+    environment = load_environment(f"example:{name}")
+    task, other = read_tasks(f"example:{name}/test")[:2]
+
+    def doubting(source):
+        messages = Episode(environment, source).play_reference().conversation.messages
+        turns = [response(*map(Call.to_dict, m.calls), confirm_below=0.9) for m in messages if m.calls]
+        turns = iter([*turns, response(text="Done.")])
+        return play(environment, lambda _: next(turns), task.row)
+
+    right, wrong = doubting(task), doubting(other)
+    assert right.success and [each["confirmed"] for each in right.questions] == [True]
+    assert wrong.wrong_writes == [] and [each["confirmed"] for each in wrong.questions] == [False]
 
 
 def test_reset_gets_a_copy_of_every_field_and_its_text_joins_the_query():

@@ -6,9 +6,9 @@ from typing import Any
 
 from needle.agent.catalogue import build_catalogue
 from needle.agent.chat.conversation import Call
+from needle.agent.chat.message_reader import read_conversation
 from needle.training.environments.applications import tools_of
 from needle.training.environments.applications.goal import Goal, executed_calls
-from needle.training.environments.transcripts import conversation_of
 
 
 class Application:
@@ -24,7 +24,7 @@ class Application:
 
     def _confirms(self, calls: list[dict[str, Any]], messages: list[dict[str, Any]]) -> bool:
         """The user agrees to exactly what they asked for."""
-        conversation = conversation_of(messages, self._tools.schemas)
+        conversation = read_conversation(messages, self._tools.schemas)
         turn = sum(message.role == "user" for message in conversation.messages) - 1
         made, effects = [call for _, call in executed_calls(conversation)], []
         for call in (Call(**call) for call in calls):
@@ -34,7 +34,7 @@ class Application:
 
     def get_reward(self, messages: list[dict[str, Any]] | None = None) -> float:
         """1 if exactly the requested changes were made, and each answer is true and complete."""
-        goal, conversation = self._goal, conversation_of(messages or [], self._tools.schemas)
+        goal, conversation = self._goal, read_conversation(messages or [], self._tools.schemas)
         calls = [call for _, call in executed_calls(conversation)]
         effects = goal.effects(conversation)
         self._wrong_writes = [json.dumps(call.to_dict()) for call, effect in effects if effect == "wrong"]

@@ -62,6 +62,9 @@ class EndpointBackend:
     def fits(self, conversation: Conversation, max_new_tokens: int) -> bool:
         return True  # only the server knows its context
 
+    def prompt_ids(self, request: TurnRequest) -> list[int]:
+        raise NeedleError("an endpoint's server renders the prompt, so only a local model has prompt_ids")
+
     def count_tokens(self, text: str) -> int:
         return len(text.encode(errors="replace")) // _BYTES_A_TOKEN  # the tokenizer is not known
 
@@ -110,10 +113,9 @@ class EndpointBackend:
         """Raises if the fault is the endpoint's: it answers nothing else, not even the simplest request."""
         if self._answers > old_answers or abandoned.is_set():
             return
+        simplest = TurnRequest(_TRIAL, replace(failed.options, tool_choice="auto", answer_schema=None))
         try:
-            self._ask(
-                TurnRequest(_TRIAL, replace(failed.options, tool_choice="auto")), _TRIAL_RETRIES, abandoned
-            )
+            self._ask(simplest, _TRIAL_RETRIES, abandoned)
         except (BadReply, RejectedRequest, TemporaryFailure) as error:
             if self._answers <= old_answers:
                 where = f"{self._client.name}: " if isinstance(error, BadReply) else ""

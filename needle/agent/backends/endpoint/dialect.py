@@ -4,13 +4,14 @@ import json
 import re
 import zlib
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from needle.agent.backends.endpoint.replies import BadReply, Completion, RejectedRequest, as_object
 from needle.agent.backends.protocol import TurnRequest, named_tools
-from needle.agent.chat.conversation import Call
+from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.choosing.declines import REASONS, Decline
-from needle.agent.decoding.response import Response, as_meant, call_problem, empty_response, failure
+from needle.agent.decoding.response import Response, empty_response, failure, truncated, with_calls
 from needle.agent.results import jsonable
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what OpenAI's API allows in a function's name
@@ -35,7 +36,8 @@ class Dialect:
         return replace(self, needs_plain_names=True) if has_odd_name and not self.is_needle else self
 
     def body(self, request: TurnRequest) -> dict[str, Any]:
-        row, options = request.conversation.to_row(), request.options
+        conversation, options = request.conversation, request.options
+        row = (conversation if self.is_needle else _with_every_result(conversation)).to_row()
         body: dict[str, Any] = {
             "messages": [self._message(message) for message in row["messages"]],
             self.limit_field: options.most_tokens,
@@ -47,8 +49,11 @@ class Dialect:
             body |= {key: value for key, value in drawing.items() if value is not None}
         if options.thinking_budget:
             body["chat_template_kwargs"] = {"enable_thinking": True}
+        if options.answer_schema:
+            named = {"name": "answer", "schema": options.answer_schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": named}
         if row["tools"]:
-            body["tools"] = [self._function(tool) for tool in row["tools"]]
+            body["tools"] = [self._tool(tool, options.read_only.get(tool["name"])) for tool in row["tools"]]
             if options.tool_choice != "auto":
                 body["tool_choice"] = self._tool_choice(options.tool_choice)
             if self.is_needle:  # the tools have been narrowed already
@@ -69,6 +74,8 @@ class Dialect:
             "confidence": _probability(extra.get("confidence")),
             **{key: timing[key] for key in ("prefill_tps", "decode_tps") if type(timing.get(key)) is float},
         }
+        if threshold := _probability(extra.get("confirm_below")):
+            response["confirm_below"] = threshold
         for key in "withdrawn_calls", "rejected_calls":
             if extra.get(key):
                 response[key] = _extra_calls(extra[key])
@@ -77,25 +84,15 @@ class Dialect:
         if extra.get("error_code"):
             return failure(str(extra["error_code"]), str(extra.get("error")), response)
         if completion.is_truncated:
-            limit = request.options.max_new_tokens
-            return failure("truncated", f"the turn did not end within max_new_tokens={limit}", response)
+            return truncated(request.options.max_new_tokens, response)
         written = list(map(_parsed_call, completion.tool_calls))
-        if None in written:
-            return failure("malformed_call", "the model wrote a call that cannot be parsed", response)
         names = {self._name(tool["name"]): tool["name"] for tool in tools}
-        meant = [as_meant(Call(names.get(c.name, c.name), c.arguments), tools) for c in written if c]
-        calls = [call.to_dict() for call in meant]
-        if problem := next(filter(None, (call_problem(call, tools) for call in meant)), None):
-            return failure("invalid_call", problem, response) | {"rejected_calls": calls}
-        if not calls:
-            return response
+        calls = [Call(names.get(call.name, call.name), call.arguments) for call in written if call]
         given = extra.get("call_confidences")
         confidences = given if isinstance(given, list) and len(given) == len(calls) else [None] * len(calls)
-        return response | {
-            "type": "call",
-            "function_calls": calls,
-            "call_confidences": list(map(_probability, confidences)),
-        }
+        return with_calls(
+            response, None if None in written else calls, [*map(_probability, confidences)], tools
+        )
 
     def _message(self, message: dict[str, Any]) -> dict[str, Any]:
         """A row's message without the keys that are only Needle's, which strict servers refuse."""
@@ -118,6 +115,10 @@ class Dialect:
             return {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [function]}}
         return function
 
+    def _tool(self, tool: dict[str, Any], read_only: bool | None) -> dict[str, Any]:
+        is_declared = self.is_needle and read_only is not None
+        return self._function(tool) | ({"annotations": {"readOnlyHint": read_only}} if is_declared else {})
+
     def _function(self, fields: dict[str, Any]) -> dict[str, Any]:
         return {"type": "function", "function": fields | {"name": self._name(fields["name"])}}
 
@@ -132,7 +133,18 @@ def needs_our_dialect(request: TurnRequest, completion: Completion) -> bool:
     """Whether our own server, asked in OpenAI's form, may have answered otherwise than a local model."""
     names, options = [tool["name"] for tool in request.conversation.tools], request.options
     narrowed_again = completion.extra.get("shown_tools", names) != names
-    return narrowed_again or bool(named_tools(options.tool_choice) or options.thinking_budget)
+    return narrowed_again or bool(
+        named_tools(options.tool_choice) or options.thinking_budget or options.read_only
+    )
+
+
+def _with_every_result(conversation: Conversation) -> Conversation:
+    """A run that stops early leaves calls with no result, and strict servers refuse such a conversation."""
+    messages = list(conversation.messages[:1])
+    for previous, message in pairwise(conversation.messages):
+        unanswered = () if message.role == "tool" else previous.calls
+        messages += [*(Message("tool", '{"error": "not executed"}') for _ in unanswered), message]
+    return replace(conversation, messages=tuple(messages))
 
 
 def _call_id(row_id: str) -> str:
