@@ -38,7 +38,7 @@ def development_sets(folder: Path) -> dict[str, list[Row]]:
 
 
 def _declines(items: Iterable[Labelled], reason: str, spare: Sequence[Schema]) -> Iterator[Labelled]:
-    seen = set()
+    seen: set[str] = set()
     for item in items:
         with suppress(Skip):
             declined = _declined(item, reason, spare, Random(f"{reason}/{item.query}"))
@@ -52,30 +52,26 @@ def _declined(item: Labelled, reason: str, spare: Sequence[Schema], rng: Random)
     if reason in ARGUMENT_REASONS:
         item = _with_strict_tool(item, request, reason)
     if reason == "no_tool":  # Synthesis knows only the tools that look alike, and not all that might serve.
-        item = item.with_tools(
-            [*request.tools, *(t for t in request.other_tools if t["name"] not in item.alike)]
-        )
+        unlike = [tool for tool in request.other_tools if tool["name"] not in item.alike]
+        item = item.with_tools([*request.tools, *unlike])
     source = SourceData((), unrelated_tools(item, spare, _DISTRACTORS, rng))
     declined = Labelled(KINDS[reason](item.conversation, source, rng))
+    name = None if reason == "no_tool" else request.calls[0].name
     if reason not in ARGUMENT_REASONS:
-        return replace(
-            declined, decline=Decline(reason, request.calls[0].name if reason == "negated" else None)
-        )
+        return replace(declined, decline=Decline(reason, name))
     gone = [each for each in request.stated_arguments() if not mentions(each.value, declined.query)]
     if len(gone) != 1:
         raise Skip("it is not clear which value changed")
     if reason == "missing_value" and mentions(gone[0].words[-1], declined.query):
         raise Skip('the request may give the value in other words, as "next year" does')
-    return replace(declined, decline=Decline(reason, request.calls[0].name, gone[0].path[0]))
+    return replace(declined, decline=Decline(reason, name, gone[0].path[0]))
 
 
 def _with_strict_tool(item: Labelled, request: FirstRequest, reason: str) -> Labelled:
     """The sources' schemas seldom require or limit anything, so most requests could not break them."""
     arguments, tool = request.only_call().arguments, request.tools[0]
-    properties, required = (
-        dict(tool["parameters"]["properties"]),
-        list(tool["parameters"].get("required", ())),
-    )
+    properties = dict(tool["parameters"]["properties"])
+    required = list(tool["parameters"].get("required", ()))
     for key, value in arguments.items():
         if reason == "missing_value" and key in item.requirable and key not in required:
             required.append(key)
