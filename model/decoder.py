@@ -1,31 +1,32 @@
 """The decoder: one Flax NNX module for every supported family.
 
-A block is written as the steps before attention (`project`) and after it (`finish`), so that the plain
-forward pass here and the cached one in `forward.py` run the same code.
+A block treats each token alone, except in one step that mixes them. It is given the mixer for that step, and
+the mixer's state. `Attention`, below, is the plain mixer. The engine has one that reads many caches, and the
+trainer one that reads a tree of prompts. All three run the same blocks, in `run_layers`.
 
-Shapes: B batch, T new tokens, S attended tokens, D hidden size, V vocabulary,
+Shapes: B sequences, T new tokens in each, R = B * T rows, S attended tokens, D hidden size, V vocabulary,
 N query heads, K key/value heads, G = N / K, H head size.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.ad_checkpoint import checkpoint_name
 
-from needle.model.engine import processor
-from needle.model.engine.products import float_product, is_fused
-from needle.model.files.config import ModelConfig
+from needle.model.files.config import AttentionKind, ModelConfig
+from needle.model.files.folder import Origin
 from needle.model.linear import Linear
 from needle.model.rope import rope_rotation, rotate
 
-KEPT = (
-    "kept"  # names the results that training stores for the backward pass, since they are slow to recompute
-)
-_MOST_UNROLLED_HEADS = 8  # more would be slow to compile
-_LEAST_SEPARATE_SCORES = 8192  # for each head, with bfloat16 instructions
+Heads = tuple[jax.Array, jax.Array, jax.Array]  # queries [R, N, H], keys and values [R, K, H]
+State = Any  # what a mixer remembers of earlier tokens in one layer, such as their keys and values
+
+KEPT = "kept"  # names the results that training stores, since they are slow to recompute
+_CAPTURES = ("hidden_states", "attention")
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "silu": jax.nn.silu,
     "gelu_pytorch_tanh": partial(jax.nn.gelu, approximate=True),
@@ -42,12 +43,45 @@ class RMSNorm(nnx.Module):
         return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + self.epsilon) * gain
 
 
+class Mixer(Protocol):
+    @property
+    def rotation(self) -> jax.Array:
+        """RoPE's rotation for the position of each row."""
+
+    def __call__(self, heads: Heads, state: State) -> tuple[jax.Array, State]:
+        """What each row takes from the tokens that it sees [R, N, H], and the new state."""
+
+
+class Attention:
+    """Causal attention for B sequences. Its state is None, or their keys and values, [B, S, K, H] each."""
+
+    def __init__(self, config: ModelConfig, kind: AttentionKind, batch: int, positions: jax.Array):
+        self.batch, self.positions, self.window = batch, positions, kind.window  # positions [T]
+        self.rotation = rope_rotation(jnp.tile(positions, batch), kind.rope, config.head_size)
+        self.weights: jax.Array | None = None  # of the latest call: [B, N, T, S]
+
+    def __call__(self, heads: Heads, state: State) -> tuple[jax.Array, State]:
+        queries, keys, values = (rows.reshape(self.batch, -1, *rows.shape[1:]) for rows in heads)
+        if state is not None:
+            write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=self.positions[0], axis=1)
+            state = keys, values = write(state[0], keys), write(state[1], values)
+        queries = queries.reshape(*queries.shape[:2], keys.shape[2], -1, keys.shape[3])  # [B, T, K, G, H]
+        scores = jnp.einsum("btkgh,bskh->bkgts", queries, keys, precision="highest")
+        visible = causal_mask(self.positions, jnp.arange(keys.shape[1]), self.window)
+        weights = jax.nn.softmax(jnp.where(visible, scores, -jnp.inf))
+        self.weights = weights.reshape(self.batch, -1, *visible.shape)
+        mixed = jnp.einsum("bkgts,bskh->btkgh", weights, values, precision="highest")
+        return mixed.reshape(heads[0].shape), state
+
+
 class Block(nnx.Module):
-    def __init__(self, config: ModelConfig, *, rngs: nnx.Rngs):
+    """An attention layer. `project` and `finish` are apart so that each can be compiled alone."""
+
+    def __init__(self, config: ModelConfig, kind: AttentionKind, *, rngs: nnx.Rngs):
         def linear(inputs: int, outputs: int, bias: bool = False) -> Linear:
             return Linear(inputs, outputs, config.precision, bias=bias, rngs=rngs)
 
-        self.config = config
+        self.config, self.kind = config, kind
         hidden, head = config.hidden_size, config.head_size
         self.attention_norm = RMSNorm(hidden, config)
         self.qkv = linear(hidden, (config.num_heads + 2 * config.num_kv_heads) * head, config.qkv_bias)
@@ -60,8 +94,12 @@ class Block(nnx.Module):
         self.attention_output_norm = RMSNorm(hidden, config) if config.output_norms else None
         self.mlp_output_norm = RMSNorm(hidden, config) if config.output_norms else None
 
-    def project(self, x: jax.Array, rotation: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """x [T, D] and the layer's rotation -> queries [T, N, H], keys [T, K, H], values [T, K, H]"""
+    def __call__(self, x: jax.Array, mixer: Mixer, state: State) -> tuple[jax.Array, State]:
+        """[R, D] -> [R, D]"""
+        mixed, state = mixer(self.project(x, mixer.rotation), state)
+        return self.finish(x, mixed), state
+
+    def project(self, x: jax.Array, rotation: jax.Array) -> Heads:
         config = self.config
         heads = self.qkv(self.attention_norm(x)).reshape(len(x), -1, config.head_size)
         queries, keys, values = split_heads(heads, config)
@@ -69,15 +107,24 @@ class Block(nnx.Module):
             queries, keys = self.query_norm(queries), self.key_norm(keys)
         return rotate(queries, rotation) * config.attention_scale, rotate(keys, rotation), values
 
-    def finish(self, x: jax.Array, attended: jax.Array) -> jax.Array:
-        """x [T, D] and attention's output [T, N, H] -> [T, D]"""
-        x = self._add(x, self.output(attended.reshape(len(x), -1)), self.attention_output_norm)
+    def finish(self, x: jax.Array, mixed: jax.Array) -> jax.Array:
+        x = self._add(x, self.output(mixed.reshape(len(x), -1)), self.attention_output_norm)
         gate, up = jnp.split(checkpoint_name(self.gate_up(self.mlp_norm(x)), KEPT), 2, axis=-1)
         return self._add(x, self.down(_ACTIVATIONS[self.config.activation](gate) * up), self.mlp_output_norm)
+
+    def mixer(self, batch: int, positions: jax.Array) -> Attention:
+        return Attention(self.config, self.kind, batch, positions)
+
+    def empty_state(self, batch: int, length: int) -> State:
+        zeros = jnp.zeros((batch, length, self.config.num_kv_heads, self.config.head_size))
+        return zeros, zeros
 
     def _add(self, x: jax.Array, change: jax.Array, norm: RMSNorm | None) -> jax.Array:
         change = checkpoint_name(change, KEPT)
         return x + self.config.residual_scale * (change if norm is None else norm(change))
+
+
+BLOCK_TYPES: dict[type, type[Block]] = {AttentionKind: Block}  # by the type of a layer's kind
 
 
 class Vocabulary(nnx.Module):
@@ -91,11 +138,11 @@ class Vocabulary(nnx.Module):
         self.head = None if config.tied_embeddings else Linear(*shape, rngs=rngs)
 
     def embed(self, ids: jax.Array) -> jax.Array:
-        """[T] -> [T, D]"""
+        """[...] -> [..., D]"""
         return self.embedding.rows(ids) * self.config.embedding_scale
 
     def logits(self, x: jax.Array) -> jax.Array:
-        """[T, D] -> [T, V]"""
+        """[..., D] -> [..., V]"""
         head = self.embedding if self.head is None else self.head
         return head(self.norm(x)) / self.config.logit_divisor
 
@@ -103,23 +150,62 @@ class Vocabulary(nnx.Module):
 class Decoder(nnx.Module):
     def __init__(self, config: ModelConfig, *, rngs: nnx.Rngs):
         self.config = config
+        self.origin: Origin | None = None  # the files that it was loaded from
         self.vocabulary = Vocabulary(config, rngs=rngs)
-        self.blocks = nnx.List([Block(config, rngs=rngs) for _ in range(config.num_layers)])
+        self.blocks = nnx.List(
+            BLOCK_TYPES[type(kind)](config, kind, rngs=rngs) for kind in config.layer_kinds
+        )
 
-    def __call__(self, ids: jax.Array) -> jax.Array:
-        """Causal logits with no cache: [B, T] -> [B, T, V]"""
+    def __call__(self, ids: jax.typing.ArrayLike, capture: Collection[str] | None = None) -> Any:
+        """ids [B, T] -> logits [B, T, V]. With `capture`, also a dict of tuples as transformers gives them.
+
+        "hidden_states" has each layer's input [B, T, D], and then the last layer's output after the final
+        norm. "attention" has each layer's weights [B, N, T, T].
+        """
         ids = jnp.asarray(ids)
-        positions = jnp.arange(ids.shape[1])
-        rotations = rope_rotations(jnp.tile(positions, len(ids)), self.config)
+        if ids.ndim != 2 or not ids.size:
+            raise ValueError(f"ids must have the shape [batch, tokens], and not be empty; got {ids.shape}")
+        if not set(capture or ()) <= set(_CAPTURES):
+            raise ValueError(f"capture must be a list of names from {_CAPTURES}, got {capture!r}")
+        mixers: Iterable[Attention] = (
+            block.mixer(len(ids), jnp.arange(ids.shape[1])) for block in self.blocks
+        )
+        if "attention" in (capture or ()):
+            mixers = list(mixers)  # otherwise each layer's weights are freed with its mixer
+        xs = [self.vocabulary.embed(ids.reshape(-1))]
+        xs += [x for x, _ in run_layers(self.blocks, mixers, [None] * len(self.blocks), xs[0])]
+        *inputs, last = (x.reshape(*ids.shape, -1) for x in xs)
+        logits = self.vocabulary.logits(last)
+        if capture is None:
+            return logits
+        seen = {
+            "hidden_states": (*inputs, self.vocabulary.norm(last)),
+            "attention": tuple(mixer.weights for mixer in mixers),
+        }
+        return logits, {name: seen[name] for name in capture}
+
+    def empty_states(self, batch: int, length: int) -> list[State]:
+        """What `step` starts from, with room for `length` tokens."""
+        return [block.empty_state(batch, length) for block in self.blocks]
+
+    def step(self, ids: jax.Array, position: Any, states: list[State]) -> tuple[jax.Array, list[State]]:
+        """Feed ids [B, T] that begin at `position`. Returns the next token's logits [B, V] and new states."""
+        mixers = (block.mixer(len(ids), position + jnp.arange(ids.shape[1])) for block in self.blocks)
         x = self.vocabulary.embed(ids.reshape(-1))
-        for layer, block in enumerate(self.blocks):
-            kind = self.config.attention_kind(layer)
-            visible = causal_mask(positions, positions, kind.window)
-            heads = block.project(x, rotations[self.config.attention_kinds.index(kind)])
-            queries, keys, values = (a.reshape(*ids.shape, *a.shape[1:]) for a in heads)
-            keys, values = (a.swapaxes(1, 2).astype(self.config.attention_dtype) for a in (keys, values))
-            x = block.finish(x, jax.vmap(attend, (0, 0, 0, None))(queries, keys, values, visible))
-        return self.vocabulary.logits(x).reshape(*ids.shape, -1)
+        xs, new_states = zip(*run_layers(self.blocks, mixers, states, x), strict=True)
+        return self.vocabulary.logits(xs[-1].reshape(*ids.shape, -1)[:, -1]), list(new_states)
+
+
+def run_layers(
+    blocks: Iterable[Callable[..., Any]], mixers: Iterable[Any], states: Iterable[State], x: jax.Array
+) -> Iterator[tuple[jax.Array, State]]:
+    """Pass x [R, D] through the blocks, and yield the output and the new state of each.
+
+    The engine and the trainer give compiled stand-ins, which are called as a `Block` is.
+    """
+    for block, mixer, state in zip(blocks, mixers, states, strict=True):
+        x, state = block(x, mixer, state)
+        yield x, state
 
 
 def causal_mask(queries: jax.Array, keys: jax.Array, window: int | None) -> jax.Array:
@@ -128,55 +214,6 @@ def causal_mask(queries: jax.Array, keys: jax.Array, window: int | None) -> jax.
     return visible if window is None else visible & (queries[:, None] - window < keys)
 
 
-def attend(queries: jax.Array, keys: jax.Array, values: jax.Array, visible: jax.Array) -> jax.Array:
-    """queries [T, N, H], keys and values [K, S, H], visible [T, S] -> [T, N, H]"""
-    return attend_part(queries, keys, values, visible)[0]
-
-
-def attend_part(
-    queries: jax.Array, keys: jax.Array, values: jax.Array, visible: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """`attend`, and the log of the keys' total weight [T, N, 1], by which results are mixed."""
-    tokens, _, head = queries.shape
-    groups = len(keys)
-    # The query heads that share a key head become rows of one product: [K, G * T, H].
-    rows = queries.swapaxes(0, 1).reshape(groups, -1, head)
-    mask = jnp.tile(jnp.where(visible, 0, -1e30), (len(rows[0]) // tokens, 1))
-    if _separates_heads(tokens, keys.shape[1], groups):
-        if processor.emulates_bfloat16():
-            keys, values = keys.astype(jnp.float32), values.astype(jnp.float32)
-        heads = zip(rows, keys, values, strict=True)
-        results = jax.tree.map(lambda *each: jnp.stack(each), *(_attend_head(*head, mask) for head in heads))
-    else:
-        results = jax.vmap(_attend_head, (0, 0, 0, None))(rows, keys, values, mask)
-    mixed, mass = (a.reshape(-1, tokens, a.shape[-1]).swapaxes(0, 1) for a in results)
-    return mixed, mass
-
-
-def _separates_heads(queries: int, keys: int, heads: int) -> bool:
-    """XLA runs separate products on separate threads, which is often faster than sharing out each one."""
-    if is_fused(queries) or heads > _MOST_UNROLLED_HEADS:
-        return False
-    is_large = queries * keys >= _LEAST_SEPARATE_SCORES
-    return processor.emulates_bfloat16() or (processor.has_bfloat16_instructions() and is_large)
-
-
-def _attend_head(
-    rows: jax.Array, keys: jax.Array, values: jax.Array, mask: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """rows [R, H], keys and values [S, H], an additive mask [R, S] -> [R, H] and log weights [R, 1]"""
-    scores = float_product(rows, keys) + mask
-    peak = jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True))
-    weights = jnp.exp(scores - peak).astype(values.dtype)  # rounded at once, which saves a pass over them
-    total = weights.sum(axis=-1, keepdims=True, dtype=jnp.float32)
-    return float_product(weights.astype(jnp.float32), values, 0) / total, peak + jnp.log(total)
-
-
 def split_heads(heads: jax.Array, config: ModelConfig) -> list[jax.Array]:
-    """[T, N + 2K, H] -> queries, keys, values"""
+    """[R, N + 2K, H] -> queries, keys, values"""
     return jnp.split(heads, [config.num_heads, config.num_heads + config.num_kv_heads], axis=1)
-
-
-def rope_rotations(positions: jax.Array, config: ModelConfig) -> list[jax.Array]:
-    """[T] -> a rotation for each of `config.attention_kinds`"""
-    return [rope_rotation(positions, kind.rope, config.head_size) for kind in config.attention_kinds]

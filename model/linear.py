@@ -1,8 +1,9 @@
-"""A linear layer whose weights are bfloat16, float32 or int8.
+"""A linear layer whose weights are bfloat16, float32 or int8, and the low-rank changes that LoRA adds.
 
 Weights are [out, in], as checkpoints store them. Inputs and outputs are float32.
 """
 
+from collections.abc import Sequence
 from functools import cache
 
 import jax
@@ -15,6 +16,23 @@ from needle.model.engine.products import float_product, integer_product
 _ROTATION_BLOCK = 64
 
 
+class LowRank(nnx.Module):
+    """LoRA's change to a linear layer. Each part of a fused matrix has its own factors, as in PEFT."""
+
+    def __init__(
+        self, down: jax.Array, ups: Sequence[jax.Array], scale: float | jax.Array, rank_axis: int = 1
+    ):
+        self.down = nnx.LoRAParam(down)  # [parts * rank, in]
+        self.ups = nnx.List(map(nnx.LoRAParam, ups))  # [the part's out, rank] each, unless `rank_axis` is 0
+        self.scale, self.rank_axis = scale, rank_axis  # the scale may be one for each row: [N, 1]
+
+    def __call__(self, rows: jax.Array) -> jax.Array:
+        """[N, in] -> [N, out]"""
+        lows = jnp.split(float_product(rows, self.down[...]) * self.scale, len(self.ups), axis=1)
+        pairs = zip(lows, self.ups, strict=True)
+        return jnp.concatenate([float_product(low, up[...], self.rank_axis) for low, up in pairs], axis=1)
+
+
 class Linear(nnx.Module):
     def __init__(self, inputs: int, outputs: int, precision: str, *, bias: bool = False, rngs: nnx.Rngs):
         weight = 0.02 * jax.random.normal(rngs.params(), (outputs, inputs))
@@ -23,6 +41,7 @@ class Linear(nnx.Module):
         self.scale = nnx.Param(stored["scale"]) if "scale" in stored else None  # [out], int8 only
         self.row_sum = nnx.Param(stored["row_sum"]) if "scale" in stored else None  # [out], int8 only
         self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None  # [out]
+        self.lora: nnx.List[LowRank] = nnx.List()
 
     def __call__(self, x: jax.Array) -> jax.Array:
         """[..., in] -> [..., out]"""
@@ -35,6 +54,8 @@ class Linear(nnx.Module):
             y = y * row_scale[:, None] * self.scale[...]
         if self.bias is not None:
             y += self.bias[...]
+        for change in self.lora:
+            y += change(rows)
         return y.reshape(*x.shape[:-1], -1)
 
     def rows(self, ids: jax.Array) -> jax.Array:

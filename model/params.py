@@ -1,30 +1,79 @@
 """Convert between NNX modules and plain dicts of arrays, which are much cheaper to pass to `jax.jit`."""
 
-from functools import cache
+from functools import cache, reduce
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
+import jax
 from flax import nnx
 
-from needle.model.decoder import Block, Decoder, Vocabulary
-from needle.model.files.config import ModelConfig
+from needle.model.decoder import BLOCK_TYPES, Block, Decoder, Vocabulary
+from needle.model.files.config import AttentionKind, ModelConfig
 
 Params = dict[Any, Any]  # {"vocabulary": {...}, "blocks": {0: {...}, ...}}, nested like the modules
 ModuleT = TypeVar("ModuleT", Block, Decoder, Vocabulary)
 
+# The arrays that `load` returned, by their model's origin, their path and their id.
+_loaded: WeakValueDictionary[tuple[Any, Any, int], jax.Array] = WeakValueDictionary()
+
 
 @cache
-def _abstract_module(kind: type, config: ModelConfig) -> tuple[nnx.GraphDef, Any]:
-    return nnx.split(nnx.eval_shape(lambda: kind(config, rngs=nnx.Rngs(0))))
+def _abstract_module(module_type: type, *arguments: Any) -> tuple[nnx.GraphDef, Any]:
+    return nnx.split(nnx.eval_shape(lambda: module_type(*arguments, rngs=nnx.Rngs(0))))
 
 
-def shapes(kind: type, config: ModelConfig) -> Params:
-    """The shape and dtype of each parameter of a module."""
-    return nnx.to_pure_dict(_abstract_module(kind, config)[1])
+@cache
+def shapes(config: ModelConfig) -> Params:
+    """The shape and dtype of each parameter of a decoder. Only one block of each kind is built."""
+
+    def of(module_type: type, *arguments: Any) -> Params:
+        return nnx.to_pure_dict(_abstract_module(module_type, config, *arguments)[1])
+
+    blocks = {kind: of(BLOCK_TYPES[type(kind)], kind) for kind in set(config.layer_kinds)}
+    return {"vocabulary": of(Vocabulary), "blocks": dict(enumerate(map(blocks.get, config.layer_kinds)))}
 
 
-def bind(kind: type[ModuleT], config: ModelConfig, params: Params) -> ModuleT:
-    """A module that holds `params`, without copying them."""
-    graph, state = _abstract_module(kind, config)
+def bind(module_type: type[ModuleT], config: ModelConfig, params: Params, *arguments: Any) -> ModuleT:
+    """A module that holds `params`, without copying them. `arguments` follow `config` in its constructor."""
+    graph, state = _abstract_module(module_type, config, *arguments)
     module = nnx.merge(graph, state, copy=True)
     nnx.update(module, params)
     return module
+
+
+def bind_block(config: ModelConfig, kind: AttentionKind, params: Params) -> Block:
+    return bind(BLOCK_TYPES[type(kind)], config, params, kind)
+
+
+def params_of(model: Decoder) -> Params:
+    """The arrays that `model` holds now, without any LoRA factors."""
+    return jax.tree.map_with_path(lambda path, _: _at(model, path).get_value(), shapes(model.config))
+
+
+def mark_as_loaded(model: Decoder, params: Params) -> None:
+    _loaded.update(
+        {(model.origin, path, id(array)): array for path, array in jax.tree.leaves_with_path(params)}
+    )
+
+
+def latest_params(model: Decoder, params: Params) -> Params:
+    """A user may change either. An array that was replaced in `params` counts, and otherwise the model's."""
+
+    def latest(path: Any, held: jax.Array) -> jax.Array:
+        given = _at(params, path)
+        return held if (model.origin, path, id(given)) in _loaded else given
+
+    return jax.tree.map_with_path(latest, params_of(model))
+
+
+def _at(tree: Any, path: Any) -> Any:
+    """What lies at a path of `shapes`, in a module or in its dict."""
+
+    def child(node: Any, step: Any) -> Any:
+        return (
+            getattr(node, step.key)
+            if isinstance(node, nnx.Module) and isinstance(step.key, str)
+            else node[step.key]
+        )
+
+    return reduce(child, path, tree)

@@ -15,7 +15,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from needle.model.decoder import attend_part, causal_mask, split_heads
+from needle.model.decoder import Heads, causal_mask, split_heads
+from needle.model.engine.attention import attend_part
 from needle.model.engine.buckets import MAX_ROWS, bucket
 from needle.model.engine.cache import KVCache, Layer
 from needle.model.engine.unmerged import UnmergedAdapter
@@ -124,7 +125,21 @@ def _attend_parent(
     return jax.lax.dynamic_update_slice_in_dim(inherited, jnp.concatenate(result, axis=-1), row, axis=0)
 
 
-def attend_own(
+class OneTileAttention(NamedTuple):
+    """The mixer of a step that is a single tile, inside one compiled block. Its state is a cache's layer."""
+
+    config: ModelConfig
+    window: int | None
+    rotation: jax.Array
+    place: jax.Array
+
+    def __call__(self, heads: Heads, layer: Layer) -> tuple[jax.Array, Layer]:
+        joined = jnp.concatenate(heads, axis=1)
+        joined, layer = _attend_tile(self.config, self.window, len(joined), joined, layer, None, self.place)
+        return joined[:, : self.config.num_heads], layer
+
+
+def _attend_tile(
     config: ModelConfig,
     window: int | None,
     size: int,
@@ -156,7 +171,7 @@ def attend_own(
     return jax.lax.dynamic_update_slice(heads, attended, (row, 0, 0)), (keys, values)
 
 
-_attend_own = jax.jit(attend_own, static_argnums=(0, 1, 2), donate_argnums=(3, 4))
+_attend_own = jax.jit(_attend_tile, static_argnums=(0, 1, 2), donate_argnums=(3, 4))
 
 
 def _within_reach(layer: Layer, window: int | None, slot: jax.Array, size: int) -> tuple[jax.Array, Layer]:

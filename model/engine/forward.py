@@ -10,20 +10,22 @@ each number of rows does not need a program for each size of cache.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from needle.model.decoder import Vocabulary, rope_rotations
+from needle.model.decoder import Vocabulary, run_layers
 from needle.model.engine import processor
 from needle.model.engine.buckets import padded
 from needle.model.engine.cache import Layer
-from needle.model.engine.cached_attention import CachedAttention, Span, attend_own
+from needle.model.engine.cached_attention import CachedAttention, OneTileAttention, Span
 from needle.model.engine.products import compiled, is_fused
 from needle.model.engine.unmerged import Change, StepAdapters, changed_block
-from needle.model.files.config import ModelConfig
+from needle.model.files.config import AttentionKind, ModelConfig
 from needle.model.params import Params, bind
+from needle.model.rope import rope_rotation
 
 
 def hidden_states(
@@ -43,26 +45,44 @@ def hidden_states(
     attention = CachedAttention(config, spans)
     positions = padded([span.position + offset for span in spans for offset in range(span.length)])
     x, rotations = _embed(config, params["vocabulary"], ids, positions)
-    rotation_of = dict(zip(config.attention_kinds, rotations, strict=True))
-    rows, tile = len(x), attention.only_tile
+    rotation_of = dict(zip(dict.fromkeys(config.layer_kinds), rotations, strict=True))
     adapters = StepAdapters([span.adapter for span in spans for _ in range(span.length)])
-    for layer in range(config.num_layers):
-        block, kind = params["blocks"][layer], config.attention_kind(layer)
-        rotation, changes = rotation_of[kind], adapters.changes(layer)
-        if tile and is_fused(rows):
-            cached = tile.cache.layers
-            x, cached[layer] = _whole_block(
-                rows, config, kind.window, block, changes, x, rotation, cached[layer], tile.place
-            )
-        else:
-            heads = _project(config, attention.height, block, changes, x, rotation)
-            heads = attention(layer, kind.window, heads)
-            if cache_only and layer == config.num_layers - 1:
-                return heads
-            x = _finish(config, block, changes, x, heads)
+    layers = range(config.num_layers)
+    blocks = (
+        _CompiledBlock(
+            config,
+            kind,
+            params["blocks"][layer],
+            adapters.changes(layer),
+            rotation_of[kind],
+            cache_only and layer == layers[-1],
+        )
+        for layer, kind in enumerate(config.layer_kinds)
+    )
+    for output, layer in run_layers(blocks, [attention] * len(layers), layers, x):
         if observe:
-            observe(layer, x)
-    return x
+            observe(layer, output)
+    return output
+
+
+class _CompiledBlock(NamedTuple):
+    """A block as compiled programs. Caches are written in place, so its state is only its layer's number."""
+
+    config: ModelConfig
+    kind: AttentionKind
+    params: Params
+    changes: Sequence[Change]
+    rotation: jax.Array
+    cache_only: bool
+
+    def __call__(self, x: jax.Array, attention: CachedAttention, layer: int) -> tuple[jax.Array, int]:
+        block = self.config, self.kind, self.params, self.changes
+        if (tile := attention.only_tile) and is_fused(len(x)):
+            cached = tile.cache.layers
+            x, cached[layer] = _whole_block(len(x), *block, x, self.rotation, cached[layer], tile.place)
+            return x, layer
+        heads = attention(layer, self.kind.window, _project(*block, x, self.rotation, attention.height))
+        return heads if self.cache_only else _finish(*block, x, heads), layer
 
 
 def logits_at(config: ModelConfig, params: Params, x: jax.Array, rows: Sequence[int]) -> jax.Array:
@@ -76,13 +96,17 @@ def logits_at(config: ModelConfig, params: Params, x: jax.Array, rows: Sequence[
 def _embed(
     config: ModelConfig, params: Params, ids: jax.Array, positions: jax.Array
 ) -> tuple[jax.Array, list[jax.Array]]:
-    return bind(Vocabulary, config, params).embed(ids), rope_rotations(positions, config)
+    """Also the rotation of each kind of layer."""
+    rotations = [
+        rope_rotation(positions, kind.rope, config.head_size) for kind in dict.fromkeys(config.layer_kinds)
+    ]
+    return bind(Vocabulary, config, params).embed(ids), rotations
 
 
 @partial(compiled, static_argnums=(0, 1), donate_argnums=6)
 def _whole_block(
     config: ModelConfig,
-    window: int | None,
+    kind: AttentionKind,
     params: Params,
     changes: Sequence[Change],
     x: jax.Array,
@@ -91,31 +115,35 @@ def _whole_block(
     place: jax.Array,
 ) -> tuple[jax.Array, Layer]:
     """With a few rows, starting three programs for each block would take a quarter of the step."""
-    block = changed_block(config, params, changes)
-    heads = jnp.concatenate(block.project(x, rotation), axis=1)
-    heads, cached = attend_own(config, window, len(x), heads, cached, None, place)
-    return block.finish(x, heads[:, : config.num_heads]), cached
+    block = changed_block(config, kind, params, changes)
+    return block(x, OneTileAttention(config, kind.window, rotation, place), cached)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1, 6))
 def _project(
     config: ModelConfig,
-    height: int,
+    kind: AttentionKind,
     params: Params,
     changes: Sequence[Change],
     x: jax.Array,
     rotation: jax.Array,
+    height: int,
 ) -> jax.Array:
     """[T, D] -> queries, keys and values side by side [height, N + 2K, H]"""
-    heads = jnp.concatenate(changed_block(config, params, changes).project(x, rotation), axis=1)
+    heads = jnp.concatenate(changed_block(config, kind, params, changes).project(x, rotation), axis=1)
     return jnp.pad(heads, ((0, height - len(x)), (0, 0), (0, 0)))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=(0, 1))
 def _finish(
-    config: ModelConfig, params: Params, changes: Sequence[Change], x: jax.Array, heads: jax.Array
+    config: ModelConfig,
+    kind: AttentionKind,
+    params: Params,
+    changes: Sequence[Change],
+    x: jax.Array,
+    heads: jax.Array,
 ) -> jax.Array:
-    return changed_block(config, params, changes).finish(x, heads[: len(x), : config.num_heads])
+    return changed_block(config, kind, params, changes).finish(x, heads[: len(x), : config.num_heads])
 
 
 @jax.jit

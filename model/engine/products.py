@@ -11,10 +11,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
-from jax.interpreters import mlir
+from jax.interpreters import ad, batching, mlir
 
 from needle.model.engine import processor
 
@@ -52,7 +53,7 @@ def compiled(function: Callable[..., Any], **jit_options: Any) -> Callable[..., 
     return lambda rows, *arguments: program(is_fused(rows))(*arguments)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
 def float_product(rows: jax.Array, weight: jax.Array, axis: int = 1) -> jax.Array:
     """float32 [N, in] times a matrix whose `axis` is `in` -> float32 [N, out], in the matrix's type."""
     return _float_product(rows.astype(weight.dtype), weight, axis)
@@ -108,26 +109,46 @@ def _swapped_dot(rows: jax.Array, weight: jax.Array, result: jax.typing.DTypeLik
     return _pinned(_dot(weight, padded, result)).T[: len(rows)]
 
 
-def _forward(rows: jax.Array, weight: jax.Array, axis: int) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    return float_product(rows, weight, axis), (rows.astype(weight.dtype), weight)
+@partial(float_product.defjvp, symbolic_zeros=True)
+def _jvp(axis: int, primals: tuple[jax.Array, jax.Array], tangents: Any) -> tuple[jax.Array, jax.Array]:
+    (rows, weight), (drows, dweight) = primals, tangents
+    pairs = (drows, weight), (rows.astype(weight.dtype), dweight)
+    terms = [_tangent.bind(*pair, axis=axis) for pair in pairs if SymbolicZero not in map(type, pair)]
+    return float_product(rows, weight, axis), sum(terms[1:], terms[0])
 
 
-def _backward(
-    axis: int, saved: tuple[jax.Array, jax.Array], cotangent: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    # If the cotangent stayed in float32, it would widen the weight and lose the fast kernel.
-    rows, weight = saved
-    cotangent = cotangent.astype(weight.dtype)
-    left, right = (cotangent, rows) if axis else (rows, cotangent)
+def _plain_product(rows: jax.Array, weight: jax.Array, *, axis: int) -> jax.Array:
+    return _dot(rows.astype(weight.dtype), weight, jnp.float32, axis)
+
+
+def _rows_gradient(cotangent: jax.Array, rows: Any, weight: jax.Array, *, axis: int) -> jax.Array:
+    return float_product(cotangent, weight, 1 - axis).astype(rows.aval.dtype)
+
+
+def _weight_gradient(cotangent: jax.Array, rows: jax.Array, weight: Any, *, axis: int) -> jax.Array:
+    dtype = weight.aval.dtype
+    left, right = (array.astype(dtype) for array in ((cotangent, rows) if axis else (rows, cotangent)))
     # The kernel cannot read its left operand transposed, so the narrower one is copied into that form.
     if right.shape[1] < left.shape[1]:
-        change = _pinned(_float_product(_pinned(right.T), left, 0)).T
-    else:
-        change = _float_product(_pinned(left.T), right, 0)
-    return _float_product(cotangent, weight, 1 - axis), change.astype(weight.dtype)
+        return _pinned(float_product(_pinned(right.T), left, 0)).T.astype(dtype)
+    return float_product(_pinned(left.T), right, 0).astype(dtype)
 
 
-float_product.defvjp(_forward, _backward)
+# JAX's own gradient of a product would widen the weight and lose the fast kernel, and `jax.custom_vjp` would
+# rule out `jax.jvp`. So the tangent is a primitive: a plain product, which JAX transposes with our rules.
+_tangent = Primitive("tangent_product")
+_tangent.def_impl(_plain_product)
+_tangent.def_abstract_eval(
+    lambda rows, weight, axis: rows.update(
+        shape=(rows.shape[0], weight.shape[1 - axis]), dtype=jnp.dtype("float32")
+    )
+)
+mlir.register_lowering(_tangent, mlir.lower_fun(_plain_product, multiple_results=False))
+ad.defbilinear(_tangent, _rows_gradient, _weight_gradient)
+batching.primitive_batchers[_tangent] = lambda arrays, dimensions, axis: (
+    jax.vmap(partial(_plain_product, axis=axis), dimensions)(*arrays),
+    0,
+)
 
 
 def integer_product(rows: jax.Array, weight: jax.Array, row_sum: jax.Array) -> jax.Array:

@@ -8,25 +8,24 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from flax import nnx
 
 from needle.model.decoder import Block
 from needle.model.engine.buckets import padded
 from needle.model.engine.cache import PrefixStore
-from needle.model.engine.products import float_product
 from needle.model.files.adapter import Adapter
-from needle.model.files.config import ModelConfig
-from needle.model.files.names import modules
-from needle.model.params import Params, bind
+from needle.model.files.config import AttentionKind, ModelConfig
+from needle.model.files.names import linear_modules
+from needle.model.linear import LowRank
+from needle.model.params import Params, bind_block
 
 
 class UnmergedAdapter:
     def __init__(self, adapter: Adapter, config: ModelConfig):
         self.prefixes = PrefixStore()  # keys and values depend on the adapter, so each has its own
-        blocks: dict[int, Params] = {}
-        for module in modules(config):
+        blocks: Params = {}
+        for module in linear_modules(config):
             parts = [(rows, adapter[name]) for name, rows in module.parts if name in adapter]
-            if module.layer is None or not parts:
+            if not parts:
                 continue
             # The parts of a fused matrix become one pair of factors, whose second is block-diagonal.
             down = np.vstack([factors.down for _, factors in parts])  # [ranks, in]
@@ -59,17 +58,11 @@ class StepAdapters:
         return tuple(Change(each.blocks[layer], gate) for each, gate in gates if layer in each.blocks)
 
 
-def changed_block(config: ModelConfig, params: Params, changes: Sequence[Change]) -> Block:
-    block = bind(Block, config, params)
+def changed_block(
+    config: ModelConfig, kind: AttentionKind, params: Params, changes: Sequence[Change]
+) -> Block:
+    block = bind_block(config, kind, params)
     for factors, gate in changes:
         for name, (down, up) in factors.items():
-            setattr(block, name, _ChangedLinear(getattr(block, name), down, up, gate))
+            getattr(block, name).lora.append(LowRank(down, [up], gate, rank_axis=0))
     return block
-
-
-class _ChangedLinear(nnx.Module):
-    def __init__(self, base: nnx.Module, down: jax.Array, up: jax.Array, gate: jax.Array):
-        self.base, self.down, self.up, self.gate = base, down, up, gate
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        return self.base(x) + float_product(float_product(x, self.down) * self.gate, self.up, 0)

@@ -17,7 +17,7 @@ from needle.errors import WeightsError
 from needle.model.files.adapter_config import AdapterConfig
 from needle.model.files.config import ModelConfig
 from needle.model.files.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, replace_file
-from needle.model.files.names import ModuleLayout, modules
+from needle.model.files.names import ModuleLayout, linear_modules
 from needle.model.files.tensor_files import TensorFiles
 from needle.model.params import Params
 
@@ -67,9 +67,8 @@ def check_fit(adapter: Adapter, config: ModelConfig, file: Path) -> None:
     """Refuse the adapter from `file` unless the base has each matrix that it changes, in the same shape."""
     wanted = {
         part.name: (part.rows.stop - part.rows.start, module.leaves["weight"].shape[1])
-        for module in modules(config)
+        for module in linear_modules(config)
         for part in module.parts
-        if module.layer is not None and module.leaves["weight"].ndim == 2
     }
     for name, (down, up, _) in adapter.items():
         if not name.startswith("model.layers."):
@@ -92,7 +91,7 @@ def adapted(weight: jax.Array, module: ModuleLayout, adapter: Adapter) -> jax.Ar
 def merged(params: Params, config: ModelConfig, adapter: Adapter) -> Params:
     """Floating-point `params` with the adapter's changes. Unchanged arrays are not copied."""
     params = jax.tree.map(lambda array: array, params)
-    for module in modules(config):
+    for module in linear_modules(config):
         leaves = module.within(params)[module.name]
         leaves["weight"] = adapted(leaves["weight"], module, adapter)
     return params

@@ -34,10 +34,14 @@ def read_params(folder: Path, config: ModelConfig, adapter: Adapter) -> Params:
 
 def write_model(folder: Path, source: ModelFiles, config: ModelConfig, params: Params) -> None:
     """Write a model folder with floating-point `params`, and the settings and tokenizer of `source`."""
+    write_text_files(folder, source)
+    write_weights(folder, read_settings(source.base, "config.json"), config, params)
+
+
+def write_text_files(folder: Path, source: ModelFiles) -> None:
     for name in set(TEXT_FILES) - {"config.json"}:
         if (path := (source.base if name == "generation_config.json" else source.text) / name).is_file():
             replace_file(folder / name, path.read_bytes())
-    write_weights(folder, read_settings(source.base, "config.json"), config, params)
 
 
 def write_weights(folder: Path, settings: dict[str, Any], config: ModelConfig, params: Params) -> None:

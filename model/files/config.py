@@ -1,6 +1,7 @@
 """A decoder's sizes and options, read from a Hugging Face `config.json`."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ PRECISIONS = ("bfloat16", "float32", "int8")
 
 
 class AttentionKind(NamedTuple):
-    """All that can differ between the layers of one model."""
+    """All that can differ between the attention layers of one model."""
 
     rope: RopeConfig = RopeConfig()
     window: int | None = None  # a token sees at most this many tokens, itself included
@@ -61,14 +62,13 @@ class ModelConfig:
     def rope_theta(self) -> float:
         return self.full_attention.rope.theta
 
-    @property
-    def attention_kinds(self) -> tuple[AttentionKind, ...]:
-        return (
-            (self.full_attention, self.sliding_attention) if self.sliding_layers else (self.full_attention,)
+    @cached_property
+    def layer_kinds(self) -> tuple[AttentionKind, ...]:
+        """Each layer's kind, which chooses its block and its mixer."""
+        return tuple(
+            self.sliding_attention if layer in self.sliding_layers else self.full_attention
+            for layer in range(self.num_layers)
         )
-
-    def attention_kind(self, layer: int) -> AttentionKind:
-        return self.sliding_attention if layer in self.sliding_layers else self.full_attention
 
     @classmethod
     def from_hugging_face(

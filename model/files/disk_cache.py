@@ -17,7 +17,6 @@ import jax
 import numpy as np
 from platformdirs import user_cache_path
 
-from needle.model.decoder import Block, Vocabulary
 from needle.model.files.config import ModelConfig
 from needle.model.params import Params, shapes
 
@@ -58,8 +57,7 @@ def _drop_oldest_programs(folder: Path) -> None:
 
 def cached_params(stamp: str, config: ModelConfig, read: Callable[[], Params]) -> Params:
     """The model's parameters, mapped from the cache. If they are not there, `read` them and store them."""
-    blocks = dict.fromkeys(range(config.num_layers), shapes(Block, config))
-    leaves, tree = jax.tree.flatten({"vocabulary": shapes(Vocabulary, config), "blocks": blocks})
+    leaves, tree = jax.tree.flatten(shapes(config))
     sizes = [leaf.size * leaf.dtype.itemsize for leaf in leaves]
     *offsets, total = np.cumsum([0, *(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]).tolist()
     if total < MIN_BYTES:

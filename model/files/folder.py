@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from needle.errors import WeightsError
 from needle.model.files.settings import FILE_TYPES, brief, check_types
@@ -76,6 +76,13 @@ class ModelFiles:
     def _paths(self) -> list[Path]:
         folders = self.base, self.adapter, self.scorer_folder
         return [path for folder in folders if folder for path in model_files(folder)]
+
+
+class Origin(NamedTuple):
+    """The files that a model was loaded from, with their stamp at that time."""
+
+    files: ModelFiles
+    stamp: str
 
 
 def read_settings(folder: Path, name: str) -> dict[str, Any]:

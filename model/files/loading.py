@@ -7,9 +7,9 @@ from needle.model.files.adapter import Adapter, check_fit, read_adapter
 from needle.model.files.checkpoint import read_params
 from needle.model.files.config import ModelConfig, read_config
 from needle.model.files.disk_cache import cached_params, keep_compilations
-from needle.model.files.folder import ADAPTER_WEIGHTS, ModelFiles
+from needle.model.files.folder import ADAPTER_WEIGHTS, ModelFiles, Origin
 from needle.model.files.hub import Weights, locate
-from needle.model.params import Params, bind
+from needle.model.params import Params, bind, mark_as_loaded
 from needle.model.tokenizer import Tokenizer, load_tokenizer
 
 
@@ -19,7 +19,10 @@ def load(
     """Load a Hugging Face id, a model folder or an adapter folder. The decoder and params share arrays."""
     files = locate(weights)
     config, params = load_params(files, dtype=dtype, quantize=quantize)
-    return bind(Decoder, config, params), params, load_tokenizer(files.text, files.base)
+    model = bind(Decoder, config, params)
+    model.origin = Origin(files, files.stamp())
+    mark_as_loaded(model, params)
+    return model, params, load_tokenizer(files.text, files.base)
 
 
 def load_params(

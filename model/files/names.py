@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from needle.model.decoder import Block, Vocabulary
 from needle.model.files.config import ModelConfig
 from needle.model.params import Params, shapes
 
@@ -52,14 +51,18 @@ def modules(config: ModelConfig) -> Iterator[ModuleLayout]:
     names = _NAMES | (_FUSED_MLP_NAMES if config.fused_mlp else {})
     names |= _OUTPUT_NORM_NAMES if config.output_norms else {}
     queries, keys = config.num_heads * config.head_size, config.num_kv_heads * config.head_size
-    block = shapes(Block, config)
-    for layer in (None, *range(config.num_layers)):
+    for layer, own in (None, shapes(config)["vocabulary"]), *shapes(config)["blocks"].items():
         prefix = "" if layer is None else f"model.layers.{layer}."
-        for name, leaves in (shapes(Vocabulary, config) if layer is None else block).items():
+        for name, leaves in own.items():
             cuts = {2: [config.mlp_size], 3: [queries, queries + keys]}.get(len(names[name]), [])
             rows = map(slice, [0, *cuts], [*cuts, leaves["weight"].shape[0]])
             parts = map(CheckpointPart, [prefix + part for part in names[name]], rows)
             yield ModuleLayout(layer, name, leaves, list(parts))
+
+
+def linear_modules(config: ModelConfig) -> Iterator[ModuleLayout]:
+    """The blocks' linear layers, which an adapter may change."""
+    return (each for each in modules(config) if each.layer is not None and each.leaves["weight"].ndim == 2)
 
 
 def empty_params(config: ModelConfig) -> Params:

@@ -42,7 +42,7 @@ def test_absent_keys_take_the_defaults_of_transformers():
 
 def test_a_window_that_the_family_does_not_use_is_ignored():
     config = ModelConfig.from_hugging_face(settings_of("qwen2", sliding_window=8, use_sliding_window=False))
-    assert [kind.window for kind in config.attention_kinds] == [None]
+    assert {kind.window for kind in config.layer_kinds} == {None}
 
 
 def test_llama3_frequencies_at_the_real_size():

@@ -24,8 +24,8 @@ from needle.training.tuning.rows import TokenizedTurn
 from needle.training.tuning.supervised import SupervisedObjective
 
 
-# Each family compiles programs of its own, so by default only the one with the most features runs.
-@pytest.fixture(scope="module", params=os.environ.get("FAMILIES", "gemma3_text").split())
+# Each family compiles programs of its own, so by default only ours and the one with the most features run.
+@pytest.fixture(scope="module", params=os.environ.get("FAMILIES", "granitemoehybrid gemma3_text").split())
 def folder(request, tmp_path_factory):
     write_reference(request.param, folder := tmp_path_factory.mktemp(request.param))
     return folder

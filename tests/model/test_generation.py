@@ -17,7 +17,7 @@ from needle.model.engine.cache import PrefixStore
 from needle.model.engine.draft_length import DraftPolicy
 from needle.model.engine.request import GREEDY, Guess, Request, Sampling
 from needle.model.engine.sampling import choose
-from needle.model.run import batch_generate, generate, stream_generate
+from needle.model.run import batch_generate, decode, generate, stream_generate
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +49,17 @@ def test_cached_equals_uncached(loaded, length):
     np.testing.assert_allclose([token.probability for token in generation.output], shares.max(-1), rtol=1e-3)
     entropies = -(shares * np.log(shares)).sum(-1)
     np.testing.assert_allclose([token.entropy for token in generation.output], entropies, rtol=1e-3)
+
+
+@settings(derandomize=True, deadline=None, max_examples=10)
+@given(seed=st.integers(0, 99), temperature=st.sampled_from([0.0, 0.7, 2.0]), stop=st.integers(0, 12))
+def test_the_engine_chooses_the_tokens_of_the_plain_loop(loaded, seed, temperature, stop):
+    ids, engine = prompt(9, seed), new_engine(loaded)
+    [whole] = finished(engine, [Request(ids, 12, seed)], Sampling(temperature))
+    engine.stop_ids = ([*whole.ids, -1][stop],)
+    [expected] = finished(engine, [Request(ids, 12, seed)], Sampling(temperature))
+    output, count = decode(loaded[0], np.array(ids), 12, engine.stop_ids, temperature, seed)
+    assert output.tolist()[:count] == expected.ids
 
 
 @pytest.mark.parametrize("temperature", [0.0, 0.9])
@@ -84,8 +95,8 @@ def test_drafts_save_steps_and_never_change_the_output(loaded, wrong, temperatur
     sampling = Sampling(temperature)
     [plain] = finished(new_engine(loaded), [Request(prompt(9), 20, seed=3)], sampling)
     request = Request(prompt(9), 20, seed=3, drafter=PartlyRightDrafter(plain.ids, wrong))
-    # Where bfloat16 is emulated, two short steps cost less than one long one, so a right draft may be split.
-    with mock.patch("needle.model.engine.draft_length.processor", emulates_bfloat16=lambda: False):
+    # With the real costs, two short steps can be cheaper than one long one, so a right draft may be split.
+    with mock.patch("needle.model.engine.draft_length._step_costs", return_value=[1.0] * 257):
         [drafted] = finished(new_engine(loaded), [request], sampling)
     assert drafted.ids == plain.ids
     assert drafted.steps <= len(wrong) + 1 + sum(token >= 400 for token in plain.ids) < plain.steps
@@ -137,7 +148,7 @@ def test_a_shared_prefix_is_computed_once_in_a_batch_and_kept_for_later(loaded, 
 def test_a_later_turn_or_a_new_ending_continues_a_finished_branch_of_its_batch(loaded, fed):
     batch, shared = new_engine(loaded).batch(), prompt(300)
 
-    def decode(*requests):
+    def run(*requests):
         generations = []
         for request in requests:
             while not batch.has_room(request):
@@ -147,11 +158,11 @@ def test_a_later_turn_or_a_new_ending_continues_a_finished_branch_of_its_batch(l
             batch.step()
         return generations
 
-    _, branch = decode(Request(shared + prompt(20, 1), 30), Request(shared + prompt(40, 2), 6))
+    _, branch = run(Request(shared + prompt(20, 1), 30), Request(shared + prompt(40, 2), 6))
     later = Request([*branch.request.prompt, *branch.ids, 7, 8], 1)
     ending = replace(branch.request, first_output=branch.ids[:4])
     fed.clear()
-    continued, repeated = decode(later, ending)
+    continued, repeated = run(later, ending)
     assert fed == [3 + 1, 1] and repeated.ids == branch.ids
     assert continued.ids == finished(new_engine(loaded), [later])[0].ids
 

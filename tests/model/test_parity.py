@@ -1,4 +1,4 @@
-"""Logits against transformers, and what the loader refuses."""
+"""Logits, hidden states and attention against transformers, and what the loader refuses."""
 
 import json
 import os
@@ -14,8 +14,8 @@ from tiny_models import write_model
 
 import needle.model
 from needle.errors import WeightsError
-from needle.model.decoder import attend_part
 from needle.model.engine import processor, products
+from needle.model.engine.attention import attend_part
 from needle.model.files import disk_cache
 from needle.model.files.hub import GRANITE, locate
 
@@ -27,7 +27,15 @@ def test_every_family_matches_transformers_from_a_sharded_checkpoint(family, tmp
 
     model, _, _ = needle.model.load(tmp_path, dtype="float32")
     ids = np.random.default_rng(0).integers(0, 410, (2, 50))  # past the window and the original context
-    np.testing.assert_allclose(model(ids), reference_logits(reference, ids), atol=2e-4)
+    reference.set_attn_implementation("eager")  # the others do not return their weights
+    with torch.no_grad():
+        expected = reference(
+            torch.tensor(ids), use_cache=False, output_hidden_states=True, output_attentions=True
+        )
+    logits, seen = jax.jit(lambda model: model(ids, capture=["hidden_states", "attention"]))(model)
+    np.testing.assert_allclose(logits, expected.logits, atol=2e-4)
+    np.testing.assert_allclose(seen["hidden_states"], np.stack(expected.hidden_states), atol=2e-4)
+    np.testing.assert_allclose(seen["attention"], np.stack(expected.attentions), atol=2e-5)
 
 
 @pytest.mark.weights

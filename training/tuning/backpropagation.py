@@ -19,7 +19,7 @@ from needle.model.params import Params
 from needle.training.tuning.devices import DeviceMesh
 from needle.training.tuning.lower_states import LowerStates
 from needle.training.tuning.methods import Method
-from needle.training.tuning.packed_model import Backward, TokenFunction, add_into, packed_model
+from needle.training.tuning.packed_model import Stored, Tape, TokenFunction, add_into, packed_model
 from needle.training.tuning.packing import (
     TILE,
     Pack,
@@ -33,8 +33,6 @@ from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.rows import TokenizedTurn
 
 UNTUNED: Params = {"vocabulary": {}, "blocks": {}}  # as `tuned`, this gives the starting model
-
-Tape = list[tuple[int, Backward]]  # each tuned layer with its backward function
 
 
 class TokenTerm(NamedTuple):
@@ -137,7 +135,7 @@ class TrainableModel:
         self, tuned: Params, current: Round, layout: PackLayout, tape: Tape | None = None
     ) -> jax.Array:
         """The last hidden states [T, D]. What the backward pass needs is appended to `tape`, if given."""
-        blocks, lowest = list(self._replicated["blocks"].items()), self.method.frozen_layers
+        lowest = self.method.frozen_layers
         if (x := current.lower_states) is None:
             if self._lower.has_any(current.packs):
                 x = self.devices.split(self._lower.of(current.packs, len(layout.ids) // self.devices.count))
@@ -146,27 +144,18 @@ class TrainableModel:
             current.lower_states = x if lowest else None
         # One long prompt can make a pack larger than the recipe allows for.
         oversized = len(x) > self.devices.count * round_up(self._pack_tokens, TILE)
-        for layer, frozen in blocks[lowest:]:
-            weights = tuned["blocks"].get(layer, {})
-            inputs = layer, layout, frozen, weights, x
-            if tape is None or not weights:
-                x = self._layers.block(*inputs)
-            elif self._rematerialize or oversized:
-                tape.append((layer, partial(self._recomputed_backward, inputs)))
-                x = self._layers.block(*inputs)
-            else:
-                x, backward = self._layers.block_with_backward(*inputs)
-                tape.append((layer, backward))
+        stored: Stored = (
+            None if tape is None else "input" if self._rematerialize or oversized else "activations"
+        )
+        layers = range(lowest, self.method.config.num_layers)
+        x, recorded = self._layers.run(layers, layout, self._replicated, tuned, x, stored)
+        if tape is not None:
+            tape += recorded
         return x
-
-    def _recomputed_backward(self, inputs: tuple[Any, ...], dy: jax.Array) -> tuple[Params, jax.Array]:
-        return self._layers.block_with_backward(*inputs)[1](dy)
 
     def _lower_states(self, tuned: Params, layout: PackLayout) -> jax.Array:
         x = self._layers.embed(layout, self._replicated["vocabulary"], tuned["vocabulary"])
-        for layer in range(self.method.frozen_layers):
-            x = self._layers.block(layer, layout, self._replicated["blocks"][layer], {}, x)
-        return x
+        return self._layers.run(range(self.method.frozen_layers), layout, self._replicated, UNTUNED, x)[0]
 
     def _gathered_lower_states(self, packs: list[Pack]) -> np.ndarray:
         x = self._lower_states(UNTUNED, self.devices.split(joint_layout(packs)))

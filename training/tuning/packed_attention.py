@@ -14,11 +14,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from needle.model.decoder import attend_part
+from needle.model.decoder import Heads
+from needle.model.engine.attention import attend_part
 from needle.model.engine.products import float_product
 from needle.training.tuning.packing import TILE
-
-Heads = tuple[jax.Array, jax.Array, jax.Array]  # queries [T, N, H], keys and values [T, K, H]
 
 _by_rows = jax.vmap(float_product)  # [K, A, B] and [K, C, B] -> [K, A, C]
 _by_columns = jax.vmap(partial(float_product, axis=0))  # [K, A, B] and [K, B, C] -> [K, A, C]

@@ -6,25 +6,27 @@ Shapes are those of `needle.model.decoder` and `packing`, for one device.
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 
-from needle.model.decoder import KEPT
+from needle.model.decoder import KEPT, Heads, run_layers
 from needle.model.engine import processor
 from needle.model.files.config import AttentionKind, ModelConfig
 from needle.model.params import Params
 from needle.model.rope import rope_rotation
 from needle.training.tuning.devices import DeviceMesh
 from needle.training.tuning.methods import Method
-from needle.training.tuning.packed_attention import Heads, Window, attend_in_pack
+from needle.training.tuning.packed_attention import Window, attend_in_pack
 from needle.training.tuning.packing import PackLayout, ReplyChunk
 
 OutputHead = Callable[[jax.Array], jax.Array]  # last hidden states [R, D] -> logits [R, V]
 TokenFunction = Callable[[jax.Array, Any, OutputHead], dict[str, jax.Array]]  # see `TokenTerm`
 Pair = tuple[Params, Params]  # one module's frozen and tuned parameters
 Backward = Callable[[jax.Array], tuple[Params, jax.Array]]  # to the gradients of the tuned weights and input
+Tape = list[tuple[int, Backward]]  # each tuned layer with its backward function
+Stored = Literal["activations", "input", None]  # what a block keeps for the backward pass
 
 _MOST_HEAD_GROUPS = 8
 
@@ -34,7 +36,7 @@ class PackedModel:
 
     def __init__(self, method: Method, devices: DeviceMesh):
         self._config = config = method.config
-        kinds = config.attention_kinds
+        kinds = set(config.layer_kinds)
         # XLA leaves attention's small products to one core, so groups of heads each get a thread.
         most = _MOST_HEAD_GROUPS if processor.is_cpu() and devices.count == 1 else 1
         groups = max(count for count in range(1, most + 1) if config.num_kv_heads % count == 0)
@@ -42,7 +44,7 @@ class PackedModel:
         self._embed = jax.jit(devices.each(partial(_embed, method)))
         self._project = {k: jax.jit(devices.each(partial(_project, method, k, groups))) for k in kinds}
         self._attend = {kind: jax.jit(devices.each(partial(_attend, config, kind))) for kind in kinds}
-        self._finish = jax.jit(devices.each(partial(_finish, method)))
+        self._finish = {kind: jax.jit(devices.each(partial(_finish, method, kind))) for kind in kinds}
         self._select = jax.jit(devices.each(lambda _, inputs: inputs[0][inputs[1]]))
 
         def head(
@@ -61,24 +63,58 @@ class PackedModel:
     def embed(self, layout: PackLayout, frozen: Params, tuned: Params) -> jax.Array:
         return self._embed((frozen, tuned), layout.ids)
 
-    def block(self, layer: int, layout: PackLayout, frozen: Params, tuned: Params, x: jax.Array) -> jax.Array:
-        """[T, D] -> [T, D]"""
-        kind = self._config.attention_kind(layer)
+    def run(
+        self,
+        layers: range,
+        layout: PackLayout,
+        frozen: Params,
+        tuned: Params,
+        x: jax.Array,
+        stored: Stored = None,
+    ) -> tuple[jax.Array, Tape]:
+        """Pass x [T, D] through `layers`. The tape has those that are tuned, unless nothing is `stored`."""
+        pairs = {layer: (frozen["blocks"][layer], tuned["blocks"].get(layer, {})) for layer in layers}
+        blocks = [
+            partial(self._block, self._config.layer_kinds[layer], *pair) for layer, pair in pairs.items()
+        ]
+        outputs = run_layers(blocks, [layout] * len(layers), [stored] * len(layers), x)
+        tape: Tape = []
+        for layer, output in zip(layers, outputs, strict=True):
+            x, backward = output
+            if backward:
+                tape.append((layer, backward))
+        return x, tape
+
+    def _block(
+        self,
+        kind: AttentionKind,
+        frozen: Params,
+        tuned: Params,
+        x: jax.Array,
+        layout: PackLayout,
+        stored: Stored,
+    ) -> tuple[jax.Array, Backward | None]:
+        """A block as compiled programs. `layout` says which tokens mix. It returns its backward as state."""
+        with_backward = partial(self._block_with_backward, kind, frozen, tuned, x, layout)
+        if tuned and stored == "activations":
+            return with_backward()
         groups = self._project[kind]((frozen, tuned), (x, layout.positions))
         attended = self._for_each(lambda heads: self._attend[kind]((), (heads, layout)), groups)
-        return self._finish((frozen, tuned), (x, attended))
+        y = self._finish[kind]((frozen, tuned), (x, attended))
+        return y, (lambda dy: with_backward()[1](dy)) if tuned and stored else None
 
-    def block_with_backward(
-        self, layer: int, layout: PackLayout, frozen: Params, tuned: Params, x: jax.Array
+    def _block_with_backward(
+        self, kind: AttentionKind, frozen: Params, tuned: Params, x: jax.Array, layout: PackLayout
     ) -> tuple[jax.Array, Backward]:
-        """`jax.vjp` of `block`. It is taken part by part, because a trace cannot span threads."""
-        kind = self._config.attention_kind(layer)
+        """`jax.vjp` of a block. It is taken part by part, because a trace cannot span threads."""
         groups, project_backward = jax.vjp(
             lambda tuned, x: self._project[kind]((frozen, tuned), (x, layout.positions)), tuned, x
         )
         attend = partial(jax.vjp, lambda heads: self._attend[kind]((), (heads, layout)))
         attended, attend_backwards = zip(*self._for_each(attend, groups), strict=True)
-        y, finish_backward = jax.vjp(lambda tuned, *x: self._finish((frozen, tuned), x), tuned, x, attended)
+        y, finish_backward = jax.vjp(
+            lambda tuned, *x: self._finish[kind]((frozen, tuned), x), tuned, x, attended
+        )
 
         def backward(dy: jax.Array) -> tuple[Params, jax.Array]:
             dtuned, dx, dattended = finish_backward(dy)
@@ -125,17 +161,21 @@ def _project(
     method: Method, kind: AttentionKind, groups: int, params: Pair, inputs: tuple[jax.Array, jax.Array]
 ) -> tuple[Heads, ...]:
     x, positions = inputs
-    heads = method.block(*params).project(x, rope_rotation(positions, kind.rope, method.config.head_size))
+    heads = method.block(kind, *params).project(
+        x, rope_rotation(positions, kind.rope, method.config.head_size)
+    )
     queries, keys, values = (jnp.split(array, groups, axis=1) for array in heads)
     return tuple(zip(queries, keys, values, strict=True))
 
 
-def _finish(method: Method, params: Pair, inputs: tuple[jax.Array, Sequence[jax.Array]]) -> jax.Array:
+def _finish(
+    method: Method, kind: AttentionKind, params: Pair, inputs: tuple[jax.Array, Sequence[jax.Array]]
+) -> jax.Array:
     """The backward pass recomputes the cheap steps between the products, which halves what is stored."""
 
     @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(KEPT), prevent_cse=False)
     def finish(params: Pair, inputs: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return method.block(*params).finish(*inputs)
+        return method.block(kind, *params).finish(*inputs)
 
     x, attended = inputs
     return finish(params, (x, jnp.concatenate(attended, axis=1)))

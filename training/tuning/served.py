@@ -26,7 +26,7 @@ class Served:
     def tuned(self, tuned: Params) -> LoadedModel:
         """The start with `tuned`. The compiled programs take weights as arguments, so none is built again."""
         if isinstance(self.method, Lora):
-            adapter = stacked(self._adapter, self.method.adapter(tuned))
+            adapter = stacked(self._adapter, self.method.adapter(tuned["blocks"]))
             return replace(self.start, adapter=UnmergedAdapter(adapter, self.config))
         params = self.method.inference_params(self.frozen, tuned)
         return replace(

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from needle.model.decoder import attend
+from needle.model.engine.attention import attend_part
 from needle.training.tuning.packed_attention import Window, attend_in_pack
 from needle.training.tuning.packing import Pack, joint_layout
 from needle.training.tuning.rows import TokenizedTurn
@@ -35,7 +35,7 @@ def test_tiles_give_the_values_and_gradients_of_masked_attention(shapes, window,
     heads[0] /= np.sqrt(head_size)
 
     def plain(heads):
-        return attend(heads[0], heads[1].swapaxes(0, 1), heads[2].swapaxes(0, 1), visible)
+        return attend_part(heads[0], heads[1].swapaxes(0, 1), heads[2].swapaxes(0, 1), visible)[0]
 
     def with_gradients(function):
         values, backward = jax.vjp(function, tuple(heads))
