@@ -30,6 +30,14 @@ def register(commands: argparse._SubParsersAction) -> None:
     )
     train.add_argument("--system", metavar="TEXT", help="a system prompt, for rows with none")
     train.add_argument("--eval-data", metavar="FILE", help="rows to score, instead of a held-out share")
+    train.add_argument("--loss", metavar="FILE.py:NAME", help="your own loss, instead of the recipe's")
+    train.add_argument(
+        "--metric",
+        dest="metrics",
+        action="append",
+        metavar="FILE.py:NAME",
+        help="your own metric, for the held-out data; may be repeated",
+    )
     train.add_argument(
         "--overwrite", action="store_true", help="replace what --out holds, once this run has finished"
     )
@@ -77,6 +85,8 @@ def _finetune(args: argparse.Namespace) -> int:
         "tools",
         "system",
         "eval_data",
+        "loss",
+        "metrics",
         "overwrite",
         "progress",
         *_KEYS,

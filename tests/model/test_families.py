@@ -10,18 +10,20 @@ import torch
 import transformers
 from reference_models import reference_logits, write_reference
 from safetensors.numpy import load_file
+from tuning_support import row_step
 
 import needle.model
 from needle.model.engine.batching import Engine
 from needle.model.engine.request import Guess, Request
 from needle.model.files.hub import locate
 from needle.model.files.loading import load_params
-from needle.training.tuning.backpropagation import PackedBatch, TrainableModel
+from needle.training.tuning.backpropagation import TrainableModel
 from needle.training.tuning.devices import DeviceMesh
+from needle.training.tuning.losses import supervised_loss
 from needle.training.tuning.methods import method_for
+from needle.training.tuning.objective import Objective
 from needle.training.tuning.recipe import load_recipe
 from needle.training.tuning.rows import TokenizedTurn
-from needle.training.tuning.supervised import SupervisedObjective
 
 
 # Each family compiles programs of its own, so by default only ours and the one with the most features run.
@@ -90,8 +92,9 @@ def packed_step(folder, **options):
         np.random.default_rng(1),
     )
     tuned = jax.tree.map(lambda a: a + rng.normal(0, 0.05, a.shape).astype(a.dtype), method.start(frozen, 0))
-    batch = PackedBatch(TrainableModel(method, frozen, recipe, devices), devices.replicate(tuned), TURNS)
-    return method, frozen, tuned, SupervisedObjective(recipe, 0).loss(batch)["loss"], batch.gradients
+    objective = Objective(supervised_loss, TrainableModel(method, frozen, recipe, devices), recipe, 0)
+    gradients, metrics = objective.gradients(devices.replicate(tuned), row_step(TURNS))
+    return method, frozen, tuned, metrics["loss"], gradients
 
 
 # The later branches lie rows away from their prefix, so a window that counted rows would be wrong.

@@ -4,6 +4,8 @@ import json
 
 from safetensors.numpy import load_file
 
+from needle.training.tuning.source import Step, TurnSequence
+
 LAMP = {
     "name": "lamp",
     "description": "",
@@ -30,3 +32,8 @@ def write_rows(path, rows):
 
 def adapter_tensors(folder):
     return load_file(folder / "adapter_model.safetensors")
+
+
+def row_step(turns, penalty_turns=()):
+    """A step in which each of the tokenized turns is a row."""
+    return Step([[TurnSequence([turn], [turn])] for turn in turns], penalty_turns)

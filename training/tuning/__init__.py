@@ -1,7 +1,7 @@
 """One trainer for LoRA, full fine-tuning and training from scratch.
 
-Start reading at api.py, then trainer.py and objective.py. The names below are imported on first use, so that
-the command line can read recipe.py without waiting for the rest.
+Start reading at api.py, then trainer.py, losses.py and objective.py. The names below are imported on first
+use, so that the command line can read recipe.py without waiting for the rest.
 """
 
 from importlib import import_module

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -19,14 +19,15 @@ from needle.model.files.hub import Weights, locate
 from needle.training.environments.environment import Environment, load_environment
 from needle.training.environments.tasks import own_environment, read_tasks, refuse_training
 from needle.training.tuning import output
-from needle.training.tuning.folder import START, TrainingFolder
+from needle.training.tuning.folder import START, TENSORBOARD, TrainingFolder
 from needle.training.tuning.full_disk import reporting_full_disk
-from needle.training.tuning.logger import MetricsLogger
+from needle.training.tuning.logger import Callback, MetricsLogger, TensorBoard
 from needle.training.tuning.pairs import read_pairs
 from needle.training.tuning.recipe import Recipe, load_recipe
 from needle.training.tuning.result import ScoreDropWarning, Training
 from needle.training.tuning.rows import DataSplit, read_rows, read_split, refuse_test_data
 from needle.training.tuning.tasks import TaskSplit, read_task_split
+from needle.training.tuning.user_functions import load_user_functions
 
 
 def finetune(
@@ -42,6 +43,10 @@ def finetune(
     max_tools: int | None = None,
     pinned_tools: Iterable[str] | None = None,
     tool_index_path: str | os.PathLike[str] | None = None,
+    loss: Any = None,
+    optimizer: Any = None,
+    callbacks: Sequence[Callback] = (),
+    metrics: Any = None,
     overwrite: bool = False,
     progress: bool = True,
     **overrides: Any,
@@ -57,11 +62,16 @@ def finetune(
 
     With an `environment`, the rows are tasks, and `recipe` is "imitate", "grpo" or "dpo". Without one, "dpo"
     takes preference pairs. See docs/reward-training.md.
+
+    `loss` is a function of a `needle.training.Batch`, and replaces the recipe's. `optimizer` is one of optax.
+    Each of `callbacks` gets every event of metrics.jsonl. `metrics` are computed on the held-out data, as in
+    `needle.evaluate`, and `select` names the one that chooses the weights.
     """
     refuse_test_data(data)
     source = own_environment(data) if environment is None else environment
     loaded = None if source is None else load_environment(source)
     settled = load_recipe(recipe, overrides, _limits(loaded) if loaded else {})
+    user = load_user_functions(loss, optimizer, callbacks, metrics, settled, overrides)
     destination = TrainingFolder(out)
     output.refuse_unrelated(destination)
     if settled.tensorboard and find_spec("tensorboardX") is None:
@@ -71,6 +81,8 @@ def finetune(
             "training from scratch starts from no weights: drop weights, or change the method"
         )
     split = _read_data(data, eval_data, loaded, tools, system, settled)
+    if user.metrics and not split.held_out:
+        raise TrainingError("metrics need held-out data: raise held_out, or add --eval-data (eval_data=)")
     if loaded and max_tools is None:
         max_tools = loaded.setting("max_tools", None)
     selector = Selector(max_tools, pinned_tools, tool_index_path)
@@ -82,11 +94,17 @@ def finetune(
     start = None if settled.model else locate(weights)
     if start:
         output.refuse_start_inside(destination, start)
+    code = user.identity(settled)
+    identity = (
+        split.identity(bool(user.loss or settled.select))
+        if isinstance(split, DataSplit)
+        else split.identity()
+    )
     settings = {
         "recipe": settled.stored(),
-        "data": split.identity()
-        | {"max_tools": selector.max_tools, "pinned_tools": [*selector.pinned_tools]},
+        "data": identity | {"max_tools": selector.max_tools, "pinned_tools": [*selector.pinned_tools]},
         "start": weights_identity(weights) if start else {},
+        **({"code": code} if code else {}),
         "held_out": [each.id for each in split.held_out],
         "failed_episodes": split.failed_episodes if isinstance(split, DataSplit) else 0,
     }
@@ -104,7 +122,8 @@ def finetune(
                 write_start(random_start, settled.model, rows, settled.seed)
         wait_for_all("prepared")
         folder = output.working_folder(destination, settings)
-        logger = MetricsLogger(folder, leader=is_leader(), progress=progress, tensorboard=settled.tensorboard)
+        boards = [TensorBoard(folder.path / TENSORBOARD)] if settled.tensorboard else []
+        logger = MetricsLogger(folder, [*boards, *user.callbacks], leader=is_leader(), progress=progress)
         wait_for_all("read")
         if not any(entry["event"] == "end" for entry in logger.entries):
             if folder is not destination:
@@ -112,8 +131,9 @@ def finetune(
             # A random start is recorded under the path that it will have in the end.
             final_path = str(destination.path.resolve() / START)
             start = start or replace(locate(folder.path / START), base_name=final_path)
-            with closing(logger):
-                build_trainer(settled, start, split, selector, folder, logger).run()
+            for each in logger, *boards:
+                stack.enter_context(closing(each))
+            build_trainer(settled, user, start, split, selector, folder, logger).run()
     wait_for_all("finished")
     result = Training(destination)
     if is_leader() and (drop := result.drop_warning()):

@@ -34,11 +34,13 @@ from needle.training.tuning.rows import TokenizedTurn
 
 UNTUNED: Params = {"vocabulary": {}, "blocks": {}}  # as `tuned`, this gives the starting model
 
+TurnValues = dict[TokenizedTurn, dict[str, np.ndarray]]  # for each turn, named arrays [reply]
+
 
 class TokenTerm(NamedTuple):
     """Values to compute at every reply token of some turns.
 
-    `function(logits, inputs, starting_head)` returns named arrays [R, ...], and the one named "loss" is
+    `function(logits, inputs, starting_head)` returns named arrays [R], and the one named "loss" is
     differentiated. `starting_head` turns the starting model's hidden states into its logits. The function
     is compiled, so pass the same one at every step.
     """
@@ -53,6 +55,7 @@ class Round:
 
     packs: list[Pack]
     lower_states: jax.Array | None = None  # [T, D]: the input of the lowest tuned layer
+    recorded: tuple[jax.Array, Tape] | None = None  # a forward pass that the backward pass can use
 
 
 class TrainableModel:
@@ -85,51 +88,65 @@ class TrainableModel:
         for pack, share in zip(packs, np.split(self.devices.gather(x), len(packs)), strict=True):
             yield from ((turn, share[rows]) for turn, rows in zip(pack.turns, pack.reply_rows, strict=True))
 
-    def evaluate_round(
-        self, tuned: Params, current: Round, term: TokenTerm
-    ) -> Iterator[tuple[TokenizedTurn, dict[str, np.ndarray]]]:
-        """Each of the round's turns in `term`, with the function's values [reply, ...]."""
-        packs = current.packs
-        chunks = list(map(self.devices.split, reply_chunks(packs, term.inputs)))
+    def evaluate_round(self, tuned: Params, current: Round, term: TokenTerm, record: bool) -> TurnValues:
+        """The term's values for its turns in the round. `record` keeps the activations."""
+        chunks = list(map(self.devices.split, reply_chunks(current.packs, term.inputs)))
         if not chunks:
-            return
-        x = self._forward(tuned, current, self.devices.split(joint_layout(packs)))
-        frozen, parts = self._replicated["vocabulary"], []
-        for chunk in chunks:
-            rows = self._layers.select(chunk, x)
-            values = self._layers.head(term.function, tuned["vocabulary"], rows, frozen, chunk)
-            parts.append({name: np.split(self.devices.gather(a), len(packs)) for name, a in values.items()})
-        for device, pack in enumerate(packs):
-            joined = {name: np.concatenate([part[name][device] for part in parts]) for name in parts[0]}
-            end = 0
-            for turn in filter(term.inputs.__contains__, pack.turns):
-                start, end = end, end + turn.reply_length
-                yield turn, {name: array[start:end] for name, array in joined.items()}
+            return {}
+        tape: Tape = []
+        x = self._forward(
+            tuned, current, self.devices.split(joint_layout(current.packs)), tape if record else None
+        )
+        current.recorded = (x, tape) if record else None
+        head, frozen = (
+            partial(self._layers.head, term.function, tuned["vocabulary"]),
+            self._replicated["vocabulary"],
+        )
+        parts = [head(self._layers.select(chunk, x), frozen, chunk) for chunk in chunks]
+        return self._turn_values(current.packs, term, parts)
 
     def backpropagate_round(
         self, tuned: Params, current: Round, terms: Sequence[TokenTerm], gradients: Params
-    ) -> list[Any]:
-        """Add the round's gradients to `gradients`. Returns each term's sums, or None if it has no turn."""
+    ) -> list[TurnValues]:
+        """Add the round's gradients to `gradients`. Returns each term's values for its turns in the round."""
         packs = current.packs
         layout, frozen = self.devices.split(joint_layout(packs)), self._replicated["vocabulary"]
         tape: Tape = []
-        x = self._forward(tuned, current, layout, tape)
-        current.lower_states = None
+        x, tape = current.recorded or (self._forward(tuned, current, layout, tape), tape)
+        current.lower_states = current.recorded = None
         dx: Any = None
-        totals: list[Any] = [None] * len(terms)
-        for index, (function, inputs) in enumerate(terms):
+        parts: list[list[dict[str, jax.Array]]] = [[] for _ in terms]
+        for (function, inputs), computed in zip(terms, parts, strict=True):
             for chunk in map(self.devices.split, reply_chunks(packs, inputs)):
                 rows, scatter = jax.vjp(partial(self._layers.select, chunk), x)
-                (dhead, drows), sums = self._layers.head_gradients(
+                (dhead, drows), values = self._layers.head_gradients(
                     function, tuned["vocabulary"], rows, frozen, chunk
                 )
-                totals[index] = _accumulate(totals[index], sums)
+                computed.append(values)
                 gradients["vocabulary"] = _accumulate(gradients["vocabulary"], dhead)
                 dx = _accumulate(dx, *scatter(drows))
         if dx is not None:
             self._backward(tuned, layout, tape, dx, gradients)
         self._trim_memory()
-        return totals
+        return [self._turn_values(packs, term, computed) for term, computed in zip(terms, parts, strict=True)]
+
+    def _turn_values(
+        self, packs: list[Pack], term: TokenTerm, parts: list[dict[str, jax.Array]]
+    ) -> TurnValues:
+        """`parts` has the values of each chunk, in the layout of `reply_chunks`."""
+
+        def joined(*arrays: jax.Array) -> np.ndarray:
+            return np.concatenate(
+                [self.devices.gather(each).reshape(len(packs), -1) for each in arrays], axis=1
+            )
+
+        named, values = jax.tree.map(joined, *parts) if parts else {}, {}  # [devices, reply tokens] each
+        for device, pack in enumerate(packs):
+            end = 0
+            for turn in filter(term.inputs.__contains__, pack.turns):
+                start, end = end, end + turn.reply_length
+                values[turn] = {name: array[device, start:end] for name, array in named.items()}
+        return values
 
     def _forward(
         self, tuned: Params, current: Round, layout: PackLayout, tape: Tape | None = None
@@ -178,7 +195,6 @@ class PackedBatch:
     """One step's turns at the weights `tuned`. They are processed in rounds of one pack for each device."""
 
     def __init__(self, model: TrainableModel, tuned: Params, turns: Sequence[TokenizedTurn]):
-        self.turns = turns
         self.gradients: Params = {"vocabulary": None, "blocks": dict.fromkeys(tuned["blocks"])}
         self._model, self._tuned, self._rounds = model, tuned, model.pack(turns)
 
@@ -193,21 +209,20 @@ class PackedBatch:
         rounds = [each for each in self._rounds if any(wanted.intersection(p.turns) for p in each.packs)]
         return dict(pair for each in rounds for pair in self._model.starting_round(each))
 
-    def token_values(self, term: TokenTerm) -> dict[TokenizedTurn, dict[str, np.ndarray]]:
-        """The term's named values [reply, ...] for each of its turns, from a pass without gradients."""
-        rounds = (self._model.evaluate_round(self._tuned, each, term) for each in self._rounds)
-        return {turn: values for pairs in rounds for turn, values in pairs}
-
-    def backward(self, *terms: TokenTerm) -> list[dict[str, float]]:
-        """Add the gradient of every term's "loss" to `gradients`, in one forward and backward pass.
-
-        Returns each term's named values summed over its tokens. A term without turns gives {}.
-        """
-        totals: list[Any] = [None] * len(terms)
+    def forward(self, term: TokenTerm) -> TurnValues:
+        """The term's values. Memory holds the activations of one round, so those of the largest are kept."""
+        values: TurnValues = {}
         for each in self._rounds:
-            sums = self._model.backpropagate_round(self._tuned, each, terms, self.gradients)
-            totals = list(map(_accumulate, totals, sums))
-        return [jax.tree.map(float, total or {}) for total in totals]
+            values |= self._model.evaluate_round(self._tuned, each, term, record=each is self._rounds[-1])
+        return values
+
+    def backward(self, *terms: TokenTerm) -> list[TurnValues]:
+        """Add the gradient of every term's "loss" to `gradients`, and return each term's values."""
+        values: list[TurnValues] = [{} for _ in terms]
+        for each in reversed(self._rounds):
+            parts = self._model.backpropagate_round(self._tuned, each, terms, self.gradients)
+            values = [earlier | part for earlier, part in zip(values, parts, strict=True)]
+        return values
 
 
 def _accumulate(total: Any, part: Any) -> Any:

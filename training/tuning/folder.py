@@ -47,6 +47,7 @@ class _StoredSettings(_Stored):
     recipe: _StoredRecipe
     data: _StoredData
     start: dict[str, str]
+    code: dict[str, dict[str, str]] = {}
     held_out: list[str] = []
     failed_episodes: int = 0
 

@@ -1,14 +1,11 @@
-"""Score weights on held-out rows or tasks with the agent's own decoder, and calibrate their confidence."""
+"""Score weights on held-out rows or tasks with the agent's own decoder."""
 
 import warnings
-
-import numpy as np
-from scipy.optimize import minimize
+from collections.abc import Sequence
+from statistics import fmean
 
 from needle.agent.backends.protocol import TurnOptions
 from needle.agent.catalogue import Catalogue
-from needle.agent.decoding.confidence import Calibration, log_odds
-from needle.agent.decoding.response import Response
 from needle.agent.loaded_model import LoadedModel
 from needle.agent.retrieval import Selector
 from needle.errors import DataError
@@ -16,23 +13,29 @@ from needle.training.data import Example
 from needle.training.data.families import families
 from needle.training.environments.episode import Episode
 from needle.training.evaluation.cases import case_of
+from needle.training.evaluation.metrics import Metrics, Values, estimate, measure
 from needle.training.evaluation.row_runner import score_rows
 from needle.training.evaluation.summary import RATES, summarise
 from needle.training.evaluation.task_runner import episode_record
 from needle.training.evaluation.task_summary import summarise_tasks
+from needle.training.tuning.calibration import fit_calibration
 from needle.training.tuning.progress import HeldOutResult
 from needle.training.tuning.recipe import EpisodeSettings
 from needle.training.tuning.result import EnvironmentFaultWarning
+from needle.training.tuning.scores import SELECTS
 from needle.training.tuning.served import backend_on
 from needle.training.tuning.tasks import TaskSplit
 
 _MIN_NEW_TOKENS = 256
-_PRIOR = np.array([4.0, 1.0])  # pulls the slope to 1 and the intercept to 0, which matters with few rows
-_MIN_SLOPE = 0.2  # keeps the order of confidences, so a value that the grammar forced stays uncertain
 
 
 def score_tasks(
-    model: LoadedModel, split: TaskSplit, selector: Selector, settings: EpisodeSettings
+    model: LoadedModel,
+    split: TaskSplit,
+    selector: Selector,
+    settings: EpisodeSettings,
+    metrics: Metrics,
+    select: str | None,
 ) -> HeldOutResult:
     """One greedy episode of each held-out task. No turn has a label, so nothing can be calibrated."""
     backend, limits = backend_on(model, split.max_context), (settings.max_steps, settings.tool_timeout)
@@ -51,9 +54,14 @@ def score_tasks(
             rewards[episode] = min(0.0, *rewards.values())
         fate = "counts as failed" if is_failure else "is not scored"
         warnings.warn(f"{fault}. The episode {fate}", EnvironmentFaultWarning, stacklevel=1)
-    overall = summarise_tasks(map(episode_record, rewards), samples=1)["overall"]
+    records = {each: episode_record(each) for each in rewards}
+    overall = summarise_tasks(records.values(), samples=1)["overall"]
     outcomes = [[rewards[each], 1] if each in rewards else [0, 0] for each in episodes]
-    return HeldOutResult({name: overall[name] for name in ("success", "mean_reward")}, {}, outcomes)
+    result = HeldOutResult({name: overall[name] for name in ("success", "mean_reward")}, {}, outcomes)
+    values = [
+        [measure(metrics, each.task.row, records[each])] if each in records else [] for each in episodes
+    ]
+    return _with_metrics(result, values, metrics, select)
 
 
 def score(
@@ -62,18 +70,39 @@ def score(
     selector: Selector,
     longest_reply: int,
     catalogue: Catalogue | None = None,
+    metrics: Metrics | None = None,
+    select: str | None = None,
 ) -> HeldOutResult:
     """Weights with a scorer get no calibration, because its probability is their confidence."""
     cases, options = enumerate(map(case_of, rows)), row_options(longest_reply, catalogue)
     records = list(score_rows(cases, backend_on(model), selector, options, catalogue))
+    related = list(families(rows))
     overall = summarise(records, [])["overall"]
     verdicts = [(turn["response"], turn["correct"]) for record in records for turn in record["turns"]]
     marks = {record["index"]: [turn["correct"] for turn in record["turns"]] for record in records}
     # Relatives are right or wrong together, so in a paired test they count as one row.
-    grouped = ([mark for index in family for mark in marks[index]] for family in families(rows))
+    grouped = ([mark for index in family for mark in marks[index]] for family in related)
     outcomes = [[sum(each), len(each)] for each in grouped]
     calibration = {} if model.scorer else fit_calibration(verdicts)
-    return HeldOutResult({name: overall[name] for name in RATES}, calibration, outcomes)
+    result = HeldOutResult({name: overall[name] for name in RATES}, calibration, outcomes)
+    if not metrics:
+        return result
+    values = {each["index"]: measure(metrics, rows[each["index"]].row, each) for each in records}
+    return _with_metrics(result, [[values[index] for index in family] for family in related], metrics, select)
+
+
+def _with_metrics(
+    result: HeldOutResult, groups: Sequence[Sequence[Values]], metrics: Metrics, select: str | None
+) -> HeldOutResult:
+    """`groups` has the values of related rows. The outcomes become those of the metric `select`."""
+    scores = result.scores | {
+        name: estimate(row[name] for group in groups for row in group) for name in metrics
+    }
+    if select is None:
+        return result._replace(scores=scores)
+    scores[select][SELECTS] = True
+    known = ([x for row in group for x in row[select] if x is not None] for group in groups)
+    return result._replace(scores=scores, outcomes=[[fmean(each), 1] if each else [0, 0] for each in known])
 
 
 def row_options(longest_reply: int, catalogue: Catalogue | None) -> TurnOptions:
@@ -82,23 +111,3 @@ def row_options(longest_reply: int, catalogue: Catalogue | None) -> TurnOptions:
 
 def token_limit(longest_reply: int) -> int:
     return max(_MIN_NEW_TOKENS, longest_reply + longest_reply // 2)
-
-
-def fit_calibration(verdicts: list[tuple[Response, bool]]) -> Calibration:
-    """From pairs of a response and its correctness."""
-    calibration = {}
-    for kind in "call", "respond":
-        if pairs := [(r["confidence"], right) for r, right in verdicts if r["success"] and r["type"] == kind]:
-            calibration[kind] = fit_platt_scaling(pairs)
-    return calibration
-
-
-def fit_platt_scaling(verdicts: list[tuple[float, bool]]) -> list[float]:
-    """The slope and intercept on log-odds that best fit pairs of a confidence and its correctness."""
-    odds = np.array([log_odds(confidence) for confidence, _ in verdicts])
-    signs = np.array([1 if correct else -1 for _, correct in verdicts])
-
-    def cost(line: np.ndarray) -> float:
-        return np.logaddexp(0, -signs * (line[0] * odds + line[1])).sum() + _PRIOR @ (line - [1, 0]) ** 2 / 2
-
-    return minimize(cost, [1.0, 0.0], bounds=[(_MIN_SLOPE, None), (None, None)]).x.round(4).tolist()

@@ -17,7 +17,7 @@ from needle.agent.choosing.evidence import MEASURES, Ground, Written, grounds
 from needle.agent.choosing.judge import Head, Judge
 from needle.agent.retrieval import Selector
 from needle.training.data import Example, read_examples
-from needle.training.tuning.batches import batches, catalogue_groups
+from needle.training.tuning.batch_order import batches, catalogue_groups
 
 MOST_REFITTED = 64  # requests, since each must be decoded again whenever the weights are scored
 _PRECISION = 300.0  # of the Gaussian prior on each weight

@@ -14,7 +14,7 @@ from itertools import islice
 import numpy as np
 
 from needle.agent.chat.conversation import Call, Conversation, Message
-from needle.training.tuning.batches import batches, catalogue_groups
+from needle.training.tuning.batch_order import batches, catalogue_groups
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.rows import TokenizedTurn, TurnTokenizer, read_rows, usable_rows
 
@@ -32,7 +32,7 @@ class PenaltyTurn(TokenizedTurn):
     starting_states: np.ndarray  # [reply, D]: the starting model's last hidden states
 
 
-class PenaltySchedule:
+class PenaltySource:
     """The starting model's states are computed when they are first needed, for a bounded number of turns."""
 
     def __init__(

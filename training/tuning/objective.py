@@ -1,39 +1,83 @@
-"""What a way of training supplies to the trainer: the turns of each step, and the loss on them.
+"""The gradients of a loss and of the KL penalty, in bounded memory.
 
-The trainer does the rest: gradients, the optimizer, checkpoints, logging and keeping the best weights.
+The loss sees only a few values for each reply token. Its gradients for those are then the weights of a sum
+over tokens, which is backpropagated one pack at a time. If the loss is linear, as cross-entropy is, the
+weights are known beforehand and one pass does it all. Otherwise a forward pass must find the values first.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+
+import numpy as np
 
 from needle.model.params import Params
-from needle.training.tuning.backpropagation import PackedBatch
+from needle.training.tuning.backpropagation import PackedBatch, TokenTerm, TrainableModel, TurnValues
+from needle.training.tuning.batch import Batch
+from needle.training.tuning.losses import Loss
+from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.rows import TokenizedTurn
+from needle.training.tuning.source import Step
+from needle.training.tuning.token_values import REFERENCE, TokenValues, divergence, token_inputs
+from needle.training.tuning.traced_loss import TracedLoss, Values
+
+# The penalty is averaged over at least this many tokens. Otherwise a few tokens could dominate the gradient.
+_MIN_PENALTY_TOKENS = 64
 
 
-class Step(NamedTuple):
-    turns: Sequence[TokenizedTurn]  # if there are none, the weights stay as they are
-    metrics: dict[str, float]  # of how the turns were made, such as the mean reward of their episodes
+@dataclass(frozen=True)
+class Objective:
+    loss: Loss
+    model: TrainableModel
+    recipe: Recipe
+    call_token: int  # the token that starts a call
+
+    def gradients(self, tuned: Params, step: Step) -> tuple[Params, dict[str, float]]:
+        """Besides the loss and its own, the metrics have "kl", the penalty before `kl_weight` scales it."""
+        batch, turns = Batch(step, self.recipe, self.call_token), step.turns
+        loss, packed = (
+            TracedLoss(self.loss, batch),
+            PackedBatch(self.model, tuned, [*turns, *step.penalty_turns]),
+        )
+        states = packed.starting_states(turns) if REFERENCE in loss.uses else {}
+
+        def term(names: tuple[str, ...], gradients: Values) -> TokenTerm:
+            weights = _by_turn(batch, gradients)
+            inputs = {turn: token_inputs(turn, weights[turn], states.get(turn)) for turn in turns}
+            return TokenTerm(TokenValues(names, self.call_token, self.recipe.temperature), inputs)
+
+        penalty, penalty_tokens = self._penalty(step)
+        if loss.is_linear:
+            values, divergences = packed.backward(term(loss.uses, loss({})[1]), penalty)
+            metrics, _ = loss(_padded(batch, values, loss.uses))
+        else:
+            metrics, gradients = loss(_padded(batch, packed.forward(term(loss.uses, {})), loss.uses))
+            _, divergences = packed.backward(term(tuple(gradients), gradients), penalty)
+        kl = sum(float(each["kl"].sum()) for each in divergences.values()) / penalty_tokens
+        return packed.gradients, metrics | {"kl": kl, "tokens": packed.tokens}
+
+    def _penalty(self, step: Step) -> tuple[TokenTerm, int]:
+        tokens = max(sum(turn.reply_length for turn in step.penalty_turns), _MIN_PENALTY_TOKENS)
+        inputs: dict[TokenizedTurn, tuple[np.ndarray, np.ndarray]] = {
+            turn: (
+                turn.starting_states,
+                np.full(turn.reply_length, self.recipe.kl_weight / tokens, np.float32),
+            )
+            for turn in step.penalty_turns
+        }
+        return TokenTerm(divergence, inputs), tokens
 
 
-class Objective(Protocol):
-    def loss(self, batch: PackedBatch) -> dict[str, float]:
-        """Backpropagate the loss with `batch.backward`, and return named metrics, one of which is "loss".
-
-        A loss that is a sum over tokens needs only that call. A loss that is a nonlinear function of whole
-        sequences, such as a preference loss, first reads them with `batch.token_values`. It then
-        backpropagates each sequence's tokens, weighted by the derivative of the loss for that sequence.
-        """
+def _padded(batch: Batch, values: TurnValues, names: tuple[str, ...]) -> Values:
+    arrays = {name: np.zeros(batch.mask.shape, np.float32) for name in names}
+    for index, turn in enumerate(batch.turns):
+        for name, array in arrays.items():
+            array[index, turn.reply_positions - turn.start] = values[turn][name]
+    return arrays
 
 
-class Schedule(Protocol):
-    steps: int
-    rows: int  # the number of rows or tasks that are trained on
-    skipped: int  # the number of rows that were left out for being too long
-
-    def step(self, step: int, tuned: Params) -> Step:
-        """The turns of `step`, which counts from 0. `tuned` holds the current weights, for sampling.
-
-        The result must depend only on the arguments and the seed, so that a resumed run repeats it. A
-        subclass of `TokenizedTurn` can carry whatever else the objective needs, such as advantages.
-        """
+def _by_turn(batch: Batch, gradients: Values) -> TurnValues:
+    """The transpose of `_padded`, so a turn that several sequences share gets the sum of their gradients."""
+    sums: TurnValues = {turn: {} for turn in batch.turns}
+    for index, turn in enumerate(batch.turns):
+        for name, array in gradients.items():
+            sums[turn][name] = sums[turn].get(name, 0) + array[index, turn.reply_positions - turn.start]
+    return sums

@@ -1,4 +1,4 @@
-"""AdamW with clipping, and a warm-up and a cosine decay in each round."""
+"""Clipping, and then the user's optimizer, or AdamW with a warm-up and a cosine decay in each round."""
 
 from typing import Any, NamedTuple
 
@@ -15,18 +15,22 @@ class TrainState(NamedTuple):
 
 
 class Optimizer:
-    def __init__(self, recipe: Recipe, steps: int):
+    def __init__(self, recipe: Recipe, steps: int, own: optax.GradientTransformation | None = None):
         """`steps` is the length of a round."""
         warmup = int(recipe.warmup * steps)
         peak = recipe.learning_rate
         one_round = optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, steps)
-        self.rate = lambda step: one_round(step % steps)
-        adamw = optax.adamw(self.rate, b2=0.99, weight_decay=recipe.weight_decay, mask=_matrices)
-        self._rule = optax.chain(optax.clip_by_global_norm(recipe.clip_norm), adamw)
+        self._rate = None if own else lambda step: one_round(step % steps)
+        rule = own or optax.adamw(self._rate, b2=0.99, weight_decay=recipe.weight_decay, mask=_matrices)
+        self._rule = optax.chain(optax.clip_by_global_norm(recipe.clip_norm), rule)
         self.update = jax.jit(self._update, donate_argnums=0)
 
     def start(self, tuned: Params) -> TrainState:
         return TrainState(tuned, jax.jit(self._rule.init)(tuned))
+
+    def metrics(self, step: int) -> dict[str, float]:
+        """The learning rate at `step`, unless it is hidden in the user's optimizer."""
+        return {"learning_rate": float(self._rate(step))} if self._rate else {}
 
     def skip(self, state: TrainState) -> TrainState:
         """For a step with nothing to learn from, only the learning rate's schedule moves on."""

@@ -129,6 +129,15 @@ def _difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
             f"another recipe ({first} {was.get(first)} in its {SETTINGS}, not {now[first]}): "
             f"{advice} to resume it, or "
         )
+    for kind in "loss", "optimizer", "metric":
+        began_with, given = (each.get("code", {}).get(kind) for each in (old, new))
+        if began_with != given:
+            if not began_with:
+                return f"the built-in {kind}: drop yours to resume it, or "
+            name = f" ({began_with['name']})" if "name" in began_with else ""
+            if not given:
+                return f"your own {kind}{name}: pass it again to resume it, or "
+            return f"another {kind}{name}, or another version of its code or settings: "
     # An earlier release stored no hash of the environment's code.
     if old["data"] | {"code": None} != new["data"] | {"code": None}:
         return f"other data, according to its {SETTINGS}: "
@@ -153,6 +162,7 @@ def _fixed_recipe(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _replacement(out: TrainingFolder, settings: dict[str, Any]) -> TrainingFolder:
     identity = [_fixed_recipe(settings), settings["data"], settings["start"].get("sha256")]
+    identity += [settings["code"]] if "code" in settings else []
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     return TrainingFolder(out.path / (REPLACEMENT_PREFIX + digest[:_HASH_LENGTH]))
 

@@ -53,11 +53,11 @@ class PackedModel:
             return devices.each(partial(_head, method, function))((frozen, tuned), (x, chunk))
 
         def summed_head(*arguments: Any) -> tuple[jax.Array, dict[str, jax.Array]]:
-            sums = jax.tree.map(jnp.sum, head(*arguments))
-            return sums["loss"], sums
+            values = head(*arguments)
+            return values["loss"].sum(), values
 
         self.head = jax.jit(head, static_argnums=0)
-        # Returns the gradients for `tuned` and `x`, and the sum of each of the function's values.
+        # Returns the gradients for `tuned` and `x`, and the function's values.
         self.head_gradients = jax.jit(jax.grad(summed_head, (1, 2), has_aux=True), static_argnums=0)
 
     def embed(self, layout: PackLayout, frozen: Params, tuned: Params) -> jax.Array:

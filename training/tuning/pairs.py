@@ -27,9 +27,8 @@ def read_pairs(source: Any, tools: Any = None, system: str | None = None) -> lis
             sides = _without_common_targets(*(_read_side(fields, side, schemas) for side in _SIDES))
         chosen, rejected = (replace(each, system=each.system or system) for each in sides)
         labels = lineage_labels(fields)
-        pairs.append(
-            Pair(labels.get("id", str(number)), chosen, where=where, labels=labels, rejected=rejected)
-        )
+        name = labels.get("id", str(number))
+        pairs.append(Pair(name, chosen, where=where, labels=labels, row=fields, rejected=rejected))
     return pairs
 
 

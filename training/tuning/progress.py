@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from needle.agent.decoding.confidence import Calibration
 from needle.training.environments.rewards import same_reward
 from needle.training.evaluation.intervals import Ratio
-from needle.training.tuning.scores import Scores, ranking_score, rate_name
+from needle.training.tuning.scores import Scores, ranking_score, rate_name, selected_metric
 
 Event = dict[str, Any]  # an evaluation, as metrics.jsonl holds it
 # For each held-out family, its right turns and its turns. For each task, its reward and 1, or two zeros.
+# If the user's metric chooses the weights, its mean and 1 take their place.
 Outcomes = Sequence[Sequence[float]]
 
 
@@ -48,9 +49,9 @@ def is_rising(evaluations: Sequence[Event], round_start: int) -> bool:
     """Whether the round that began after step `round_start` set a new best score that may rise further.
 
     A few rows are often all right before the task has been learned, so a perfect score must be seen twice.
+    No value of the user's own metric is known to be perfect.
     """
     earlier = [each for each in evaluations if each["step"] <= round_start]
-    perfect = sum(
-        each["scores"][rate_name(each["scores"])]["value"] == 1 for each in evaluations if each["step"]
-    )
+    tuned = [each["scores"] for each in evaluations if each["step"]]
+    perfect = sum(scores[rate_name(scores)]["value"] == 1 for scores in tuned if not selected_metric(scores))
     return perfect < 2 and best_score(evaluations) > best_score(earlier)

@@ -65,11 +65,15 @@ class Training:
             curves.set(title="Mean reward of the sampled episodes", xlabel="step")
         else:
             loss = "preference loss" if self.settings["recipe"].get("objective") == "dpo" else "cross-entropy"
+            loss = self.settings.get("code", {}).get("loss", {}).get("name", loss)
             for key, name in ("loss", loss), ("kl", "KL from the start"):
-                if points := [(entry["step"], entry[key]) for entry in steps if entry.get(key, 0) > 1e-6]:
+                if points := [
+                    (entry["step"], entry[key]) for entry in steps if abs(entry.get(key, 0)) > 1e-6
+                ]:
                     curves.plot(*zip(*points, strict=True), label=name)
                     curves.legend()
-            curves.set(title="Training loss", xlabel="step", yscale="log")
+            scale = "linear" if any(entry["loss"] < -1e-6 for entry in steps) else "log"
+            curves.set(title="Training loss", xlabel="step", yscale=scale)
         title = "Held-out success" if unit_of(self.settings["data"]) == "tasks" else "Held-out exact match"
         accuracy.set(title=title, xlabel="step", ylim=(-0.02, 1.02))
         accuracy.yaxis.set_major_formatter(PercentFormatter(1))

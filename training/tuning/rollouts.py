@@ -1,4 +1,4 @@
-"""The base of the schedules that play a batch of tasks with the current weights at every step."""
+"""The base of the sources that play a batch of tasks with the current weights at every step."""
 
 import warnings
 from collections.abc import Iterable, Sequence
@@ -12,26 +12,25 @@ from needle.errors import DataError
 from needle.model.engine.request import Sampling
 from needle.model.params import Params
 from needle.training.environments.group import Group, Player, sample_group
-from needle.training.environments.sampled_turn import SampledTurn
 from needle.training.environments.tasks import Task
 from needle.training.tuning.backpropagation import TrainableModel
-from needle.training.tuning.batches import BatchOrder
+from needle.training.tuning.batch_order import BatchOrder
 from needle.training.tuning.devices import local
-from needle.training.tuning.kl_penalty import PenaltySchedule
-from needle.training.tuning.objective import Step
+from needle.training.tuning.kl_penalty import PenaltySource
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.result import EnvironmentFaultWarning
-from needle.training.tuning.rows import TokenizedTurn, TurnTokenizer
+from needle.training.tuning.rows import TurnTokenizer
 from needle.training.tuning.scores import EARLY_STEPS
 from needle.training.tuning.served import Served, backend_on
+from needle.training.tuning.source import Step
 from needle.training.tuning.success_threshold import check_threshold
 from needle.training.tuning.tasks import TaskSplit
 
 _MOST_FAULTY_TASKS = 16  # in a row, after which the environment is taken to be broken
 
 
-class RolloutSchedule:
-    """A subclass says in `learn_from` how the tasks are played, and which turns come of it."""
+class RolloutSource:
+    """A subclass says in `learn_from` how the tasks are played, and which sequences come of it."""
 
     skipped = 0
     needs_answers = True  # whether the model's last words are trained on, even if the reward ignores them
@@ -49,7 +48,7 @@ class RolloutSchedule:
         self.split, self._served = split, served
         self._order = BatchOrder([list(range(len(split.train)))], recipe)
         self.rows, self.steps = len(split.train), self._order.steps
-        self._penalty = PenaltySchedule([], tokenizer, model.starting_states, recipe)
+        self._penalty = PenaltySource([], tokenizer, model.starting_states, recipe)
         self._cuts_answers = not (self.needs_answers or split.environment.reads_answers)
         self._faulty_in_a_row = 0
         self._outcomes: set[tuple[float, bool]] = set()  # each reward so far, and whether it succeeded
@@ -59,12 +58,11 @@ class RolloutSchedule:
 
     def step(self, step: int, tuned: Params) -> Step:
         tasks = [self.split.train[index] for index in self._order.batch(step)]
-        turns, metrics = self.learn_from(self._player(step, tuned), tasks, step)
+        played = self.learn_from(self._player(step, tuned), tasks, step)
         if step + 1 == min(EARLY_STEPS, self.steps):
             check_threshold(self.split.environment, self._outcomes, self.needs_successes)
         # With only the penalty to follow, Adam would take a full step back towards the starting model.
-        replayed = self._penalty.turns(step) if turns else []
-        return Step([*turns, *replayed], metrics)
+        return replace(played, penalty_turns=self._penalty.turns(step)) if played.turns else played
 
     def sample_groups(self, player: Player, tasks: Sequence[Task]) -> tuple[list[Group], dict[str, float]]:
         """The groups to learn from, and metrics of all. Rewards are those of the independent samples."""
@@ -125,8 +123,3 @@ def reward_metrics(outcomes: Iterable[tuple[float, bool]]) -> dict[str, float]:
     """The mean reward and the share of successes, if there was any episode."""
     columns = zip(*outcomes, strict=True)
     return dict(zip(("reward", "success"), map(fmean, columns), strict=False))
-
-
-def tokenized(turn: SampledTurn) -> TokenizedTurn:
-    """The very tokens that were sampled. Rendering the turn again could split its text differently."""
-    return TokenizedTurn(np.array([*turn.prompt, *turn.tokens], np.int32), len(turn.prompt))

@@ -3,21 +3,24 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from needle.agent.catalogue import Catalogue
-from needle.agent.chat.chat_format import ChatFormat
+from needle.agent.chat.chat_format import ChatFormat, load_chat_format
 from needle.agent.chat.conversation import Conversation
 from needle.agent.retrieval import Selector
 from needle.errors import DataError
+from needle.model.files.hub import Weights
 from needle.training.data import Example, read_examples
 from needle.training.data.families import families, user_words
+from needle.training.data.values import plain
 from needle.training.evaluation.bfcl import is_bfcl
-from needle.training.tuning.batches import prefix_digests
+from needle.training.tuning.batch_order import prefix_digests
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.splitting import held_out_indices
 
@@ -36,14 +39,31 @@ class DataSplit:
     failed_episodes: int = 0  # the number of them that were left out
     catalogue: Catalogue | None = None  # the `tools` option, whose functions decide which calls match
 
-    def identity(self) -> dict[str, Any]:
-        """The row counts and a hash, by which a resumed run recognises its data."""
+    def identity(self, every_field: bool = False) -> dict[str, Any]:
+        """The row counts and a hash, by which a resumed run recognises its data.
+
+        `every_field` also counts those that Needle ignores, since the user's own functions can read them.
+        """
         digest = hashlib.sha256()
         conversations = [example.conversation for example in (*self.train, *self.held_out)]
         conversations += [row.rejected for row in self.train if isinstance(row, Pair)]
         for conversation, prefix in zip(conversations, prefix_digests(conversations), strict=True):
             digest.update(prefix + json.dumps(replace(conversation, tools=()).to_row()).encode())
+        for example in (*self.train, *self.held_out) if every_field else ():
+            digest.update(json.dumps(comparable_fields(example.row), sort_keys=True).encode())
         return {"rows": len(self.train), "held_out": len(self.held_out), "sha256": digest.hexdigest()}
+
+
+def comparable_fields(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Rows from Python may hold any object. Its repr could differ in the next process, but not its type."""
+
+    def comparable(value: Any) -> Any:
+        try:
+            return plain(value)
+        except (DataError, TypeError):
+            return type(value).__name__
+
+    return {str(name): comparable(value) for name, value in row.items() if name != "id"}
 
 
 def read_split(
@@ -99,6 +119,13 @@ class TokenizedTurn:
 
     ids: np.ndarray  # [length]
     start: int  # the index of the reply's first token
+    # If so, the reply is the first of some words, and any token that does not start a call is as good.
+    decision_only: bool = field(default=False, kw_only=True)
+
+    @property
+    def loss_mask(self) -> np.ndarray:
+        """[length]: true on the reply."""
+        return np.arange(len(self.ids)) >= self.start
 
     @property
     def reply_positions(self) -> np.ndarray:
@@ -114,8 +141,16 @@ class TokenizedTurn:
         return len(self.reply_positions)
 
 
-class DecisionTurn(TokenizedTurn):
-    """The first token of a reply in words. Any token that does not open a call is as good as this one."""
+@dataclass(frozen=True, eq=False)
+class ConstrainedTurn(TokenizedTurn):
+    """A turn that was sampled under the grammar."""
+
+    free: np.ndarray  # [reply]: the offsets of the tokens that the grammar did not force
+    allowed: np.ndarray  # [reply, ceil(V / 32)]: one bit for each token that the grammar allowed there
+
+    @property
+    def reply_positions(self) -> np.ndarray:
+        return self.start + self.free  # a forced token has a probability of 1, and so no gradient
 
 
 @dataclass(frozen=True)
@@ -134,18 +169,26 @@ class TurnTokenizer:
                     conversation.before(index), [call.name for call in message.calls]
                 )
                 prompt, reply = self.format.turn(shown.extended(message), index)
-                turns.append(
-                    _turn(prompt, reply[:1], DecisionTurn) if message.decision_only else _turn(prompt, reply)
-                )
+                turns.append(joined_turn(prompt, reply, message.decision_only))
         return turns if all(len(turn.ids) <= self.max_length for turn in turns) else []
 
     def next_token(self, conversation: Conversation) -> list[TokenizedTurn]:
         """A turn that predicts only the first token after `conversation`. Its label is a placeholder."""
         prompt = self.format.prompt_ids(self.selector.narrow(conversation))
-        return [_turn(prompt, [0])] if len(prompt) < self.max_length else []
+        return [joined_turn(prompt, [0])] if len(prompt) < self.max_length else []
 
 
-def _turn(
-    prompt: Sequence[int], reply: Sequence[int], kind: type[TokenizedTurn] = TokenizedTurn
-) -> TokenizedTurn:
-    return kind(np.array([*prompt, *reply], np.int32), len(prompt))
+def joined_turn(prompt: Sequence[int], reply: Sequence[int], decision_only: bool = False) -> TokenizedTurn:
+    ids = np.array([*prompt, *(reply[:1] if decision_only else reply)], np.int32)
+    return TokenizedTurn(ids, len(prompt), decision_only=decision_only)
+
+
+def tokenize(
+    row: Mapping[str, Any], weights: Weights = None, *, tools: Any = None, system: str | None = None
+) -> list[TokenizedTurn]:
+    """Each assistant turn that training learns from `row`, with its `ids` and their `loss_mask`.
+
+    The prompts are those that an agent on `weights` feeds. `tools` and `system` apply if the row has none.
+    """
+    [example] = read_rows([row], tools, system)
+    return TurnTokenizer(load_chat_format(weights), sys.maxsize).turns(example.conversation)

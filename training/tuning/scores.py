@@ -1,9 +1,11 @@
 """Put a run's scores and rewards into words. Rows are scored by exact match, and tasks by their reward."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 Scores = dict[str, Any]
+SELECTS = "selects"  # a key of the score of the user's metric that chooses the weights
 EARLY_STEPS = 5  # after these, the user is told if the episodes give little to learn from
 
 
@@ -17,25 +19,32 @@ def rate_name(scores: Scores) -> str:
     return "success" if "success" in scores else "exact_match"
 
 
+def selected_metric(scores: Scores) -> str | None:
+    return next((name for name, score in scores.items() if score.get(SELECTS)), None)
+
+
 def ranking_score(scores: Scores) -> float:
-    """The figure by which the best weights are chosen."""
-    return scores["mean_reward" if "mean_reward" in scores else "exact_match"]["value"]
+    """The figure by which the best weights are chosen. A metric that applied to nothing ranks last."""
+    name = selected_metric(scores) or ("mean_reward" if "mean_reward" in scores else "exact_match")
+    return -math.inf if (value := scores[name]["value"]) is None else value
 
 
 def describe_score(scores: Scores, label: str = "") -> str:
     rate = "{value:.1%} ({low:.1%} to {high:.1%}, {n:,}".format(**scores[rate_name(scores)])
+    selected = f", {name} {ranking_score(scores):.3g}" if (name := selected_metric(scores)) else ""
     if "mean_reward" in scores:
-        return f"held-out success {label}{rate} tasks), mean reward {ranking_score(scores):.3g}"
-    return f"held-out exact match {label}{rate} turns)"
+        reward = scores["mean_reward"]["value"]
+        return f"held-out success {label}{rate} tasks), mean reward {reward:.3g}{selected}"
+    return f"held-out exact match {label}{rate} turns){selected}"
 
 
 def describe_drop(before: Scores, tuned: Scores) -> str:
     then, now = ranking_score(before), ranking_score(tuned)
-    change, check = (
-        (f"the held-out mean reward from {then:.3g} to {now:.3g}", "reward, or try more tasks")
-        if "mean_reward" in tuned
-        else (f"held-out exact match from {then:.1%} to {now:.1%}", "labels, or try more rows")
-    )
+    change, check = f"held-out exact match from {then:.1%} to {now:.1%}", "labels, or try more rows"
+    if name := selected_metric(tuned):
+        change, check = f"the held-out {name} from {then:.3g} to {now:.3g}", "metric, or try more data"
+    elif "mean_reward" in tuned:
+        change, check = f"the held-out mean reward from {then:.3g} to {now:.3g}", "reward, or try more tasks"
     return (
         f"tuning lowered {change}, which is beyond noise, so the folder holds the starting weights. "
         f"Check the {check} or a lower learning_rate"

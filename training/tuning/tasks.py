@@ -10,12 +10,10 @@ from typing import Any, TypeVar
 from needle.agent.backends.local import MAX_CONTEXT
 from needle.agent.backends.protocol import Backend
 from needle.agent.backends.routines import Routine, run_routines
-from needle.errors import DataError
-from needle.training.data.values import plain
 from needle.training.environments.environment import MAX_INSTANCES, Environment
 from needle.training.environments.tasks import Task, read_tasks, refuse_training
 from needle.training.tuning.recipe import Recipe
-from needle.training.tuning.rows import refuse_test_data
+from needle.training.tuning.rows import comparable_fields, refuse_test_data
 from needle.training.tuning.splitting import held_out_indices
 
 _Value = TypeVar("_Value")
@@ -67,15 +65,4 @@ def read_task_split(
 
 def _fingerprint(task: Task) -> str:
     """Tasks often have one query and differ only in their state, so every field but the id counts."""
-    fields = {str(name): value for name, value in task.row.items() if name != "id"}
-    return json.dumps(
-        [task.system, {name: _comparable(value) for name, value in fields.items()}], sort_keys=True
-    )
-
-
-def _comparable(value: Any) -> Any:
-    """Rows from Python may hold any object. Its repr could differ in the next process, but not its type."""
-    try:
-        return plain(value)
-    except (DataError, TypeError):
-        return type(value).__name__
+    return json.dumps([task.system, comparable_fields(task.row)], sort_keys=True)

@@ -13,18 +13,19 @@ from needle.agent.loaded_model import LoadedModel
 from needle.errors import TrainingError
 from needle.model.files.folder import RECORD, ModelFiles, replace_file
 from needle.model.params import Params
-from needle.training.tuning.backpropagation import PackedBatch, TrainableModel
+from needle.training.tuning.backpropagation import TrainableModel
 from needle.training.tuning.checkpoints import Checkpoints
 from needle.training.tuning.devices import as_leader_decides, is_leader, local, wait_for_all
 from needle.training.tuning.folder import METRICS, TrainingFolder
 from needle.training.tuning.logger import MetricsLogger
-from needle.training.tuning.objective import Objective, Schedule
+from needle.training.tuning.objective import Objective
 from needle.training.tuning.optimizer import Optimizer, TrainState, norm
 from needle.training.tuning.progress import Event, HeldOutResult, Outcomes, best_score, is_rising, is_worse
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.refitting import Refitted
 from needle.training.tuning.scores import Scores, ranking_score, unit_of
 from needle.training.tuning.served import Served
+from needle.training.tuning.source import Source
 
 Evaluator = Callable[[LoadedModel], HeldOutResult]
 Refitter = Callable[[LoadedModel], Refitted]
@@ -35,19 +36,19 @@ class Trainer:
     recipe: Recipe
     start: ModelFiles  # the weights that training starts from
     model: TrainableModel
-    schedule: Schedule
+    source: Source
     objective: Objective
+    optimizer: Optimizer
     evaluate: Evaluator | None  # scores a model on the held-out rows, if there are any
     folder: TrainingFolder
     logger: MetricsLogger
     served: Served
-    refit: Refitter = Refitted
+    refit: Refitter
 
     def run(self) -> None:
         """Train from the folder's checkpoint, or else from the start, to the end of the last round."""
-        recipe, model, steps = self.recipe, self.model, self.schedule.steps
+        recipe, model, optimizer, steps = self.recipe, self.model, self.optimizer, self.source.steps
         evaluated = {math.ceil(steps * (part + 1) / recipe.evaluations) for part in range(recipe.evaluations)}
-        optimizer = Optimizer(recipe, steps)
         checkpoints = Checkpoints(self.folder, model.devices)
         initial = optimizer.start(model.method.start(model.frozen, recipe.seed))
         done, state = checkpoints.restore(model.devices.replicate(initial))
@@ -60,8 +61,7 @@ class Trainer:
                 checkpoints.save(step - 1, state)
             state = optimizer.update(state, gradients) if gradients else optimizer.skip(state)
             del gradients
-            rate = float(optimizer.rate(step - 1))
-            self.logger.add({"event": "step", "step": step, **metrics, "learning_rate": rate})
+            self.logger.add({"event": "step", "step": step, **metrics, **optimizer.metrics(step - 1)})
             place = (step - 1) % steps + 1  # in its round
             if place == steps or (place in evaluated and self.evaluate):
                 self._keep_if_best(step, local(state.tuned))
@@ -72,7 +72,7 @@ class Trainer:
 
     def _goes_on(self, step: int) -> bool:
         """Whether another round follows the one that ends at `step`."""
-        steps, rounds = self.schedule.steps, self.recipe.rounds
+        steps, rounds = self.source.steps, self.recipe.rounds
         if rounds == 1 or not as_leader_decides(is_rising(self._evaluations(), step - steps)):
             return False
         if step == steps * rounds:
@@ -83,40 +83,40 @@ class Trainer:
         return True
 
     def _start_logging(self, done: int) -> None:
-        logger, schedule = self.logger, self.schedule
+        logger, source = self.logger, self.source
         if done > max((entry["step"] for entry in logger.entries), default=0):
             raise self.folder.damaged(METRICS, f"it ends before step {done:,}, which has a checkpoint")
         logger.resume(done)
         data = self.folder.settings()["data"]
         logger.say(
-            f"{schedule.rows:,} {unit_of(data)} to train on and {data['held_out']:,} held out; "
-            f"{schedule.steps:,} steps on {self.model.devices.count} {jax.default_backend()} device(s)"
+            f"{source.rows:,} {unit_of(data)} to train on and {data['held_out']:,} held out; "
+            f"{source.steps:,} steps on {self.model.devices.count} {jax.default_backend()} device(s)"
             + (f", resuming after step {done:,}" if done else "")
         )
         if not logger.entries:
-            logger.add({"event": "start", "step": 0, "steps": schedule.steps, "skipped": schedule.skipped})
+            logger.add({"event": "start", "step": 0, "steps": source.steps, "skipped": source.skipped})
         # Random weights write noise up to the token limit, so scoring them is slow and uninformative.
         if self.evaluate and self.recipe.method != "scratch" and not self._evaluations():
             scores, _, outcomes = self.evaluate(self.served.start)
             logger.add({"event": "evaluation", "step": 0, "scores": scores, "outcomes": outcomes})
-        logger.show_bar(done, (done // schedule.steps + 1) * schedule.steps)
+        logger.show_bar(done, (done // source.steps + 1) * source.steps)
 
     def _gradients(self, state: TrainState, step: int) -> tuple[Params | None, dict[str, float]]:
         started = time.perf_counter()
-        turns, metrics = self.schedule.step(step - 1, state.tuned)
-        if not turns:
-            return None, {"loss": 0.0, **metrics, "tokens": 0, "seconds": _since(started)}
-        batch = PackedBatch(self.model, state.tuned, turns)
-        metrics = self.objective.loss(batch) | {"gradient_norm": float(norm(batch.gradients))} | metrics
+        data = self.source.step(step - 1, state.tuned)
+        if not data.turns:
+            return None, {"loss": 0.0, **data.metrics, "tokens": 0, "seconds": _since(started)}
+        gradients, metrics = self.objective.gradients(state.tuned, data)
+        metrics |= {"gradient_norm": float(norm(gradients))} | data.metrics
         self._check_finite(step, *metrics.values())
-        return batch.gradients, metrics | {"tokens": batch.tokens, "seconds": _since(started)}
+        return gradients, metrics | {"seconds": _since(started)}
 
     def _check_finite(self, step: int, *numbers: float) -> None:
         if not all(map(math.isfinite, numbers)):
             kept = f"{self.folder.path} keeps the last good checkpoint and the best weights, if it had any. "
             raise TrainingError(
                 f"the loss is not finite at step {step}, so training stopped. "
-                f"{kept if self.folder.has_progress() else ''}Try a lower learning_rate"
+                f"{kept if self.folder.has_progress() else ''}Try a lower learning rate"
             )
 
     def _evaluations(self) -> list[Event]:
@@ -161,7 +161,7 @@ class Trainer:
         record = {
             "version": settings["version"],
             "base": {"name": start.base_name, "revision": start.revision, "sha256": start.base_fingerprint()},
-            **{key: settings[key] for key in ("start", "recipe", "data")},
+            **{key: settings[key] for key in ("start", "recipe", "data", "code") if key in settings},
             "step": step,
             "scores": {"before": self._at_start().get("scores"), "after": scores},
             "calibration": calibration,

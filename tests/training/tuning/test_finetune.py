@@ -10,16 +10,17 @@ from tiny_models import write_model
 from tuning_support import LAMP, QUICK, adapter_tensors, lamp_rows, write_rows
 
 import needle
+import needle.training
 from needle import Needle, NeedleError
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.decoding.confidence import calibrated
 from needle.cli import main
 from needle.training.data import read_examples
-from needle.training.tuning.held_out import fit_platt_scaling
-from needle.training.tuning.kl_penalty import PenaltySchedule
+from needle.training.tuning.calibration import fit_platt_scaling
+from needle.training.tuning.kl_penalty import PenaltySource
 from needle.training.tuning.recipe import load_recipe
+from needle.training.tuning.row_source import RowSource
 from needle.training.tuning.rows import TurnTokenizer, read_rows, read_split
-from needle.training.tuning.schedule import SupervisedSchedule
 
 
 def states(weights, queries=("3 up", "8 down")):
@@ -112,7 +113,7 @@ def test_rows_that_end_at_a_call_get_a_kl_penalty_after_a_result(tiny_weights, t
     references = lambda turns: {turn: np.zeros((turn.reply_length, 4)) for turn in turns}  # noqa: E731
     replay = write_rows(tmp_path / "replay.jsonl", lamp_rows(8))
     recipe = load_recipe(None, {"batch_size": 8, "replay": str(replay)})
-    penalty = PenaltySchedule(rows, TurnTokenizer(chat, 999), references, recipe)
+    penalty = PenaltySource(rows, TurnTokenizer(chat, 999), references, recipe)
     prompts = [chat.tokenizer.decode(turn.ids[: turn.start]) for turn in penalty.turns(1, list(range(8)))]
     assert len(prompts) == 2
     assert all("<|role|>tool\n" in prompt and prompt.endswith("assistant\n") for prompt in prompts)
@@ -127,7 +128,7 @@ def test_a_step_computes_the_starting_states_of_its_own_catalogues_only_and_once
         return {turn: np.zeros((turn.reply_length, 4)) for turn in turns}
 
     recipe = load_recipe(None, {"replay": str(write_rows(tmp_path / "replay.jsonl", lamp_rows(8)))})
-    penalty = PenaltySchedule(rows, TurnTokenizer(load_chat_format(tiny_weights), 999), references, recipe)
+    penalty = PenaltySource(rows, TurnTokenizer(load_chat_format(tiny_weights), 999), references, recipe)
     even = penalty.turns(1, range(0, 64, 2))
     assert computed == [len(even)] and 0 < len(even) < 16
     assert len(penalty.turns(3, range(64))) == 16 and computed == [len(even), 16 - len(even)]
@@ -150,7 +151,8 @@ def test_context_only_turns_carry_no_loss_in_variants_or_the_kl_penalty(tiny_wei
     recipe = load_recipe(None, {"variants": 3, "replay": str(replay)})
     chat = load_chat_format(tiny_weights)
     states = lambda turns: {turn: np.zeros((turn.reply_length, 4)) for turn in turns}  # noqa: E731
-    turns = SupervisedSchedule(read_rows(rows), TurnTokenizer(chat, 999), recipe, states).step(0, {}).turns
+    step = RowSource(read_rows(rows), TurnTokenizer(chat, 999), recipe, states).step(0, {})
+    turns = [*step.turns, *step.penalty_turns]
     assert len({turn.ids.tobytes() for turn in turns}) > 2  # there are variants
     assert [chat.tokenizer.decode(turn.reply)[:4] for turn in turns] == ["Fine"] * (8 + 2)
     with pytest.raises(NeedleError, match="weight"):
@@ -160,13 +162,38 @@ def test_context_only_turns_carry_no_loss_in_variants_or_the_kl_penalty(tiny_wei
 def test_training_ids_are_those_the_agent_feeds(tiny_weights):
     chat = load_chat_format(tiny_weights)
     chain = next(row.conversation for row in read_examples("example:train") if row.category == "multi_turn")
-    turns = TurnTokenizer(chat, 4096).turns(chain)
+    turns = needle.training.tokenize(chain.to_row(), tiny_weights)
     places = [index for index, message in enumerate(chain.messages) if message.role == "assistant"]
     assert [turn.ids[: turn.start].tolist() for turn in turns] == [
         chat.prompt_ids(chain.before(i)) for i in places
     ]
     ids, mask = chat.render(chain)
-    assert [token for turn in turns for token in turn.ids[turn.start :]] == np.array(ids)[mask].tolist()
+    assert [token for turn in turns for token in turn.ids[turn.loss_mask]] == np.array(ids)[mask].tolist()
+
+
+def test_of_a_decision_only_turn_just_the_first_token_is_learned(tiny_weights):
+    def tokenize(**reply):
+        messages = [{"role": "user", "content": "Sing"}, {"role": "assistant", "content": "No way"} | reply]
+        return needle.training.tokenize({"messages": messages}, tiny_weights, tools=[LAMP])
+
+    [whole], [decision] = tokenize(), tokenize(decision_only=True)
+    assert decision.ids.tolist() == whole.ids[: whole.start + 1].tolist() and decision.loss_mask.sum() == 1
+    assert decision.decision_only and not whole.decision_only
+    call = {"function": {"name": "lamp", "arguments": {"on": True}}}
+    for reply in {"decision_only": "yes"}, {"decision_only": True, "tool_calls": [call]}:
+        with pytest.raises(NeedleError, match='"decision_only"'):
+            tokenize(**reply)
+
+
+@pytest.mark.parametrize(
+    ("keys", "sizes"), [({}, [4, 0, 4, 0, 4]), ({"replay_every": 3, "replay_rows": 2}, [2, 0, 0, 2, 0])]
+)
+def test_the_recipe_says_how_often_and_how_many_rows_are_replayed(tiny_weights, tmp_path, keys, sizes):
+    replay = write_rows(tmp_path / "replay.jsonl", lamp_rows(8))
+    recipe = load_recipe(None, {"batch_size": 8, "replay": str(replay)} | keys)
+    penalty = PenaltySource([], TurnTokenizer(load_chat_format(tiny_weights), 999), dict.fromkeys, recipe)
+    assert [len(penalty.turns(step)) for step in range(5)] == sizes
+    assert recipe.stored().keys() & {"replay_every", "replay_rows"} == keys.keys()
 
 
 def test_long_rows_are_counted_or_refused(tiny_weights, tmp_path):

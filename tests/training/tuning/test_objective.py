@@ -9,21 +9,24 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tuning_support import row_step
 
 from needle.model.decoder import Decoder
 from needle.model.files.hub import locate
 from needle.model.files.loading import load_params
 from needle.model.params import bind
 from needle.training.tuning import lower_states
-from needle.training.tuning.backpropagation import PackedBatch, TrainableModel
-from needle.training.tuning.batches import batches
+from needle.training.tuning.backpropagation import TrainableModel
+from needle.training.tuning.batch_order import batches
 from needle.training.tuning.devices import DeviceMesh
 from needle.training.tuning.kl_penalty import PenaltyTurn
+from needle.training.tuning.losses import supervised_loss
 from needle.training.tuning.methods import method_for
+from needle.training.tuning.objective import Objective
 from needle.training.tuning.packing import joint_layout, pack_rounds
 from needle.training.tuning.recipe import load_recipe
 from needle.training.tuning.rows import TokenizedTurn
-from needle.training.tuning.supervised import SupervisedObjective
+from needle.training.tuning.source import Step, TurnSequence
 
 LENGTH = 200
 
@@ -90,18 +93,16 @@ def test_packed_loss_and_gradients_equal_the_unpacked(tiny_weights, options, rep
     states = model.starting_states(penalised)
 
     with_states = [PenaltyTurn(turn.ids, turn.start, states[turn]) for turn in penalised]
-    packed = PackedBatch(model, devices.replicate(tuned), labelled + with_states)
-    metrics = SupervisedObjective(recipe, call_token=0).loss(packed)
+    objective = Objective(supervised_loss, model, recipe, call_token=0)
+    packed, metrics = objective.gradients(devices.replicate(tuned), row_step(labelled, with_states))
 
     plain = jax.jit(
         jax.grad(lambda tuned: plain_loss(method, frozen, tuned, labelled, penalised), has_aux=True)
     )
     gradients, (loss, divergence) = plain(tuned)
     np.testing.assert_allclose([metrics["loss"], metrics["kl"]], [loss, divergence], rtol=1e-3)
-    jax.tree.map(
-        lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5, rtol=1e-3), packed.gradients, gradients
-    )
-    assert packed.tokens < sum(len(turn.ids) for turn in turns) * 0.7
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5, rtol=1e-3), packed, gradients)
+    assert metrics["tokens"] < sum(len(turn.ids) for turn in turns) * 0.7
 
 
 @pytest.mark.parametrize(("most_bytes", "is_kept"), [(2**20, True), (2**10, False)])
@@ -124,20 +125,87 @@ def test_lower_states_are_computed_once_if_they_fit(monkeypatch, most_bytes, is_
     assert (len(computed) == len(pack(turns))) == is_kept
 
 
-def test_the_choice_to_call_has_its_own_weights(tiny_weights):
+@pytest.fixture(scope="module")
+def full(tiny_weights):
+    """A model whose packs hold 190 tokens, and tuned weights that differ from its start."""
+    recipe = load_recipe("full", {"pack_tokens": 190, "rematerialize": False})
     config, frozen = load_params(locate(tiny_weights), dtype="float32")
-    recipe = load_recipe(None, {"call_weight": 3, "no_call_weight": 5})
-    method, devices = method_for(recipe, config), DeviceMesh((jax.devices()[0],))
-    turns = [TokenizedTurn(np.array(ids, np.int32), 2) for ids in ([4, 5, 9, 6], [5, 4, 7, 6])]
+    model = TrainableModel(method_for(recipe, config), frozen, recipe, DeviceMesh((jax.devices()[0],)))
+    rng = np.random.default_rng(1)
+    return model, jax.tree.map(lambda a: np.float32(a + rng.normal(0, 0.02, a.shape)), frozen)
 
-    model = TrainableModel(method, frozen, recipe, devices)
-    batch = PackedBatch(model, devices.replicate(method.start(frozen, 0)), turns)
-    loss = SupervisedObjective(recipe, call_token=9).loss(batch)["loss"]
 
-    call, words = jax.nn.log_softmax(bind(Decoder, config, frozen)(np.stack([turn.ids for turn in turns])))
-    tokens = call[1, 9] + call[2, 6] + words[1, 7] + words[2, 6]
-    choices = 3 * call[1, 9] + 5 * np.log1p(-np.exp(words[1, 9]))
-    assert float(loss) == pytest.approx(-float(tokens + choices) / (4 + 3 + 5), rel=1e-3)
+def assert_gradients_of(plain, loss, step, model, tuned, **keys):
+    """`plain` takes the tuned and the starting model's log-probabilities [turns, LENGTH, V]."""
+    ids = np.stack([np.pad(turn.ids, (0, LENGTH - len(turn.ids))) for turn in step.turns])
+    objective = Objective(loss, model, load_recipe(None, keys), call_token=9)
+    gradients, metrics = objective.gradients(model.devices.replicate(tuned), step)
+
+    def logs(params):
+        return jax.nn.log_softmax(bind(Decoder, model.method.config, params)(ids))
+
+    value, expected = jax.jit(jax.value_and_grad(lambda tuned: plain(logs(tuned), logs(model.frozen))))(tuned)
+    assert metrics["loss"] == pytest.approx(float(value), rel=1e-3)
+    jax.tree.map(partial(np.testing.assert_allclose, atol=2e-5, rtol=1e-3), gradients, expected)
+
+
+def test_the_choice_to_call_has_its_own_weights_and_is_all_of_a_decision_only_turn(full):
+    turns = [TokenizedTurn(np.int32(ids), 2) for ids in ([4, 5, 9, 6], [5, 4, 7, 6])]
+    turns.append(TokenizedTurn(np.int32([6, 4, 7]), 2, decision_only=True))
+
+    def plain(logs, _):
+        call, words, decision = logs
+        tokens = call[1, 9] + call[2, 6] + words[1, 7] + words[2, 6]
+        choices = (
+            3 * call[1, 9] + 5 * jnp.log1p(-jnp.exp(words[1, 9])) + 6 * jnp.log1p(-jnp.exp(decision[1, 9]))
+        )
+        return -(tokens + choices) / (4 + 3 + 5 + 6)
+
+    assert_gradients_of(plain, supervised_loss, row_step(turns), *full, call_weight=3, no_call_weight=5)
+
+
+def test_a_loss_on_whole_sequences_has_the_gradients_of_plain_autodiff(full):
+    """The sequences span packs and share a turn, and one reply spans two chunks of logits."""
+    turns = [*sample_turns()[:3], TokenizedTurn(np.arange(150, dtype=np.int32), 4)]
+    sequences = [turns[:2], turns[1:]]
+    assert len(full[0].pack(turns)) > 1
+
+    def loss(batch):
+        sums = batch.sum_sequences(batch.log_probs - batch.reference_log_probs + 0.1 * batch.entropy)
+        return jax.nn.logsumexp(sums / 100)
+
+    def plain(logs, before):
+        def total(turn):
+            now, then = (each[turns.index(turn), turn.reply_positions - 1] for each in (logs, before))
+            return (now - then)[np.arange(len(now)), turn.reply].sum() - 0.1 * (jnp.exp(now) * now).sum()
+
+        return jax.nn.logsumexp(jnp.array([sum(map(total, each)) for each in sequences]) / 100)
+
+    assert_gradients_of(plain, loss, Step([[TurnSequence(each, ()) for each in sequences]]), *full)
+
+
+@pytest.mark.parametrize(
+    ("loss", "passes"),
+    [
+        (supervised_loss, lambda packs: packs),
+        (
+            lambda batch: (-batch.log_probs.mean(where=batch.mask), {"h": batch.entropy.max()}),
+            lambda packs: packs,
+        ),
+        (lambda batch: jnp.exp(batch.log_probs).sum(), lambda packs: 2 * packs - 1),
+        (lambda batch: (batch.log_probs - batch.reference_log_probs).sum(), lambda packs: 2 * packs),
+    ],
+    ids=["supervised", "linear", "not linear", "with the reference"],
+)
+def test_a_loss_costs_only_the_forward_passes_that_it_needs(full, monkeypatch, loss, passes):
+    (model, tuned), turns, made = full, sample_turns(), []
+    forward = model._forward
+    monkeypatch.setattr(model, "_forward", lambda *arguments: made.append(1) or forward(*arguments))
+    objective = Objective(loss, model, load_recipe(None, {"call_weight": 1}), call_token=9)
+    for some in turns[:1], turns:
+        made.clear()
+        objective.gradients(model.devices.replicate(tuned), row_step(some))
+        assert len(made) == passes(len(model.pack(some)))
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)

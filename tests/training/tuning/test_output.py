@@ -16,7 +16,7 @@ import needle
 from needle import NeedleError
 from needle.training.tuning import checkpoints, trainer
 from needle.training.tuning.folder import TrainingFolder
-from needle.training.tuning.supervised import SupervisedObjective
+from needle.training.tuning.objective import Objective
 
 WEIGHTS = "adapter_model.safetensors"
 
@@ -32,15 +32,15 @@ def train(tiny_weights):
 
 @contextmanager
 def failing_at_step(step, error=KeyboardInterrupt):
-    loss, steps = SupervisedObjective.loss, count(1)
+    gradients, steps = Objective.gradients, count(1)
 
-    def failing(self, batch):
+    def failing(*arguments):
         if next(steps) == step:
             raise error
-        return loss(self, batch)
+        return gradients(*arguments)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(error):
-        patch.setattr(SupervisedObjective, "loss", failing)
+        patch.setattr(Objective, "gradients", failing)
         yield
 
 

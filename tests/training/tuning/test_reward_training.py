@@ -33,11 +33,13 @@ from needle.training.environments.environment import load_environment
 from needle.training.environments.group import Player, sample_group
 from needle.training.environments.tasks import read_tasks
 from needle.training.tuning import judge_fitting, trainer
-from needle.training.tuning.backpropagation import PackedBatch, TrainableModel
+from needle.training.tuning.backpropagation import TrainableModel
 from needle.training.tuning.devices import DeviceMesh, local
-from needle.training.tuning.grpo import GrpoObjective, advantage_turns
+from needle.training.tuning.episode_sources import sampled_sequences
+from needle.training.tuning.objective import Objective
 from needle.training.tuning.recipe import load_recipe
 from needle.training.tuning.served import Served, backend_on
+from needle.training.tuning.source import Step
 from needle.training.tuning.success_threshold import check_threshold
 
 
@@ -79,6 +81,38 @@ def test_a_recipe_learns_the_task(train, recipe, environment):
     assert switch.get_reward() == 1
 
 
+@pytest.mark.parametrize(
+    ("recipe", "environment", "rewards"),
+    [
+        ("grpo", Switch, [0, 0, 0, 1]),
+        ("dpo", Switch, [1, 0]),
+        ("imitate", Switch, [1]),
+        ("imitate", GuidedSwitch, [1]),
+    ],
+)
+def test_a_loss_and_a_metric_of_ones_own_see_the_episodes(train, recipe, environment, rewards):
+    batches = []
+
+    def reinforce(batch):
+        batches.append(batch)
+        return -(batch.rewards @ batch.log_probs).sum()
+
+    def calls(task, episode):
+        return len(episode["steps"]) + task["query"].startswith("go")
+
+    run = train(
+        recipe, environment, steps=1, temperature=0.5, loss=reinforce, metrics=[calls], select="calls"
+    )
+    assert run.before["calls"]["value"] == 2 and ", calls 2" in str(run)
+    [batch] = batches
+    _, firsts = np.unique(batch.sequences, return_index=True)
+    assert batch.rewards[firsts].tolist() == rewards * 2
+    assert batch.groups[firsts].tolist() == [0] * len(rewards) + [1] * len(rewards)
+    assert batch.is_chosen.tolist() == (batch.rewards == 1).tolist()
+    assert np.sign(batch.advantages[firsts]).tolist() == np.sign(rewards - np.mean(rewards)).tolist() * 2
+    assert len({(group, row["query"]) for group, row in zip(batch.groups, batch.rows, strict=True)}) == 2
+
+
 def test_without_exploration_the_groups_are_equal_and_the_run_says_so(train):
     run = train("grpo", branches=0, temperature=0.5, steps=3, kl_weight=1)
     assert [(step["failed_groups"], step["tokens"]) for step in steps_of(run)] == [(2, 0)] * 3
@@ -106,13 +140,21 @@ def test_the_trainers_log_probabilities_are_the_samplers(start, temperature, cut
     assert any(group.found for group in groups)
 
     groups = [group for group in groups if group.rewards_differ]
-    sampled = [turn for g in groups for turn in dict.fromkeys(t for each in g.rollouts for t in each.turns)]
-    batch = PackedBatch(model, tuned, [turn for group in groups for turn in advantage_turns(group)])
-    values = batch.token_values(GrpoObjective(recipe, loaded.format.opening).term(batch))
-    for turn, record in zip(batch.turns, sampled, strict=True):
+    sampled = [turn for group in groups for each in group.rollouts for turn in each.turns]
+    seen = []
+
+    def watch(batch):
+        jax.debug.callback(
+            lambda log_probs: seen.extend(zip(batch.turns, log_probs, strict=True)), batch.log_probs
+        )
+        return batch.log_probs.sum()
+
+    step = Step(list(map(sampled_sequences, groups)))
+    Objective(watch, model, recipe, loaded.format.opening).gradients(tuned, step)
+    jax.effects_barrier()
+    assert len(step.turns) == len(set(sampled)) < len(sampled)
+    for (turn, found), record in zip(seen, sampled, strict=True):
         assert turn.ids.tolist() == [*record.prompt, *record.tokens]
-        found = np.zeros(len(record.tokens))  # a token that the grammar forced has a probability of 1
-        found[turn.chosen] = values[turn]["log_probability"]
         expected = [1 - record.call_probability] if record.is_cut else np.exp(record.log_probabilities)
         np.testing.assert_allclose(np.exp(found[: len(expected)]), expected, rtol=1e-3, atol=1e-6)
     assert any(record.is_cut for record in sampled) == cuts_answers

@@ -12,8 +12,8 @@ from needle.training.data.families import families
 from needle.training.synthesis.offline import KINDS
 from needle.training.tuning.pairs import read_pairs
 from needle.training.tuning.recipe import load_recipe
+from needle.training.tuning.row_source import RowSource
 from needle.training.tuning.rows import TurnTokenizer, read_rows, read_split
-from needle.training.tuning.schedule import SupervisedSchedule
 
 
 def split_of(rows, read=read_rows, **recipe):
@@ -110,7 +110,7 @@ def test_a_variant_is_never_a_held_out_request(tiny_weights):
         for colour in ("red", "green")
     )
     chat, recipe = load_chat_format(tiny_weights), load_recipe(None, {"variants": 8, "kl_weight": 0})
-    turns = SupervisedSchedule([red], TurnTokenizer(chat, 999), recipe, None, [green]).step(0, {}).turns
+    turns = RowSource([red], TurnTokenizer(chat, 999), recipe, None, [green]).step(0, {}).turns
     replies = "".join(chat.tokenizer.decode(turn.reply) for turn in turns)
     assert "blue" in replies and "green" not in replies
 

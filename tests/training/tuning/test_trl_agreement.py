@@ -14,13 +14,16 @@ from needle.model.files.loading import load_params
 from needle.model.files.names import modules
 from needle.training.environments.group import Group, Rollout
 from needle.training.environments.sampled_turn import SampledTurn
-from needle.training.tuning.backpropagation import PackedBatch, TrainableModel
+from needle.training.environments.tasks import Task
+from needle.training.tuning.backpropagation import TrainableModel
 from needle.training.tuning.devices import DeviceMesh
-from needle.training.tuning.dpo import DpoObjective, preference_turns
-from needle.training.tuning.grpo import GrpoObjective, advantage_turns
+from needle.training.tuning.episode_sources import sampled_sequences
+from needle.training.tuning.losses import LOSSES
 from needle.training.tuning.methods import method_for
+from needle.training.tuning.objective import Objective
 from needle.training.tuning.recipe import load_recipe
-from needle.training.tuning.rollouts import tokenized
+from needle.training.tuning.rows import joined_turn
+from needle.training.tuning.source import Step, TurnSequence
 
 PROMPT, CALL, RESULT, ANSWER = 9, 5, 4, 6
 LENGTH = PROMPT + CALL + RESULT + ANSWER
@@ -50,12 +53,12 @@ def episodes():
     return torch.tensor(ids), turns
 
 
-def our_batch(start, policy, recipe, turns):
+def our_step(start, policy, recipe, groups):
     config, frozen = load_params(locate(start), dtype="float32")
     model = TrainableModel(method_for(recipe, config), frozen, recipe, DeviceMesh(tuple(jax.devices())))
-    return config, PackedBatch(
-        model, model.devices.replicate(load_params(locate(policy), dtype="float32")[1]), turns
-    )
+    tuned = model.devices.replicate(load_params(locate(policy), dtype="float32")[1])
+    gradients, metrics = Objective(LOSSES[recipe.objective], model, recipe, 2).gradients(tuned, Step(groups))
+    return config, metrics["loss"], gradients
 
 
 def torch_model(folder):
@@ -87,10 +90,10 @@ def test_grpo(tiny_weights, policy, episodes, tmp_path):
         "grpo", {"method": "full", "dtype": "float32", "beta": 0.04, "temperature": 1.5, "sft_weight": 0}
     )
     group = Group(
-        None, [Rollout(float(r), False, tuple(each)) for r, each in zip(rewards, turns, strict=True)]
+        Task("1", {}, ""),
+        [Rollout(float(r), False, tuple(each)) for r, each in zip(rewards, turns, strict=True)],
     )
-    config, batch = our_batch(tiny_weights, policy, recipe, advantage_turns(group))
-    loss = GrpoObjective(recipe, call_token=2).loss(batch)["loss"]
+    config, loss, gradients = our_step(tiny_weights, policy, recipe, [sampled_sequences(group)])
 
     sizes = {"per_device_train_batch_size": 4, "num_generations": 4}
     trainer = GRPOTrainer(
@@ -118,17 +121,16 @@ def test_grpo(tiny_weights, policy, episodes, tmp_path):
     expected = trainer.compute_loss(trainer.model, inputs)
     expected.backward()
     assert loss == pytest.approx(expected.item(), rel=1e-4)
-    assert_same_gradients(config, batch.gradients, trainer.model)
+    assert_same_gradients(config, gradients, trainer.model)
 
 
 @pytest.mark.parametrize("sft_weight", [0, 0.5])
 def test_dpo(tiny_weights, policy, episodes, tmp_path, sft_weight):
     ids, turns = episodes
     recipe = load_recipe("dpo", {"method": "full", "dtype": "float32", "sft_weight": sft_weight})
-    sides = [list(map(tokenized, each)) for each in turns]
-    pairs = preference_turns(0, sides[0], sides[2]) + preference_turns(7, sides[1], sides[3])
-    config, batch = our_batch(tiny_weights, policy, recipe, pairs)
-    loss = DpoObjective(recipe).loss(batch)["loss"]
+    sides = [[joined_turn(turn.prompt, turn.tokens) for turn in each] for each in turns]
+    pairs = [[TurnSequence(sides[i], sides[i]), TurnSequence(sides[i + 2], ())] for i in (0, 1)]
+    config, loss, gradients = our_step(tiny_weights, policy, recipe, pairs)
 
     trainer = DPOTrainer(
         torch_model(policy),
@@ -143,4 +145,4 @@ def test_dpo(tiny_weights, policy, episodes, tmp_path, sft_weight):
     )
     expected.backward()
     assert loss == pytest.approx(expected.item(), rel=1e-4)
-    assert_same_gradients(config, batch.gradients, trainer.model)
+    assert_same_gradients(config, gradients, trainer.model)
