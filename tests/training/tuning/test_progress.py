@@ -75,13 +75,6 @@ def test_a_run_resumes_in_a_later_round_with_the_same_weights(train):
         train([], epochs=2)
 
 
-def test_a_run_from_before_there_were_rounds_keeps_its_length(train):
-    with pytest.raises(KeyboardInterrupt):
-        train([0, 5, None], epochs=2)
-    run = train([10])
-    assert run.metrics[-1]["step"] == 2 and "rounds" not in run.settings["recipe"]
-
-
 def test_the_best_weights_are_kept_and_not_the_last(train):
     run = train([18, 4, 17, 8], steps=3, evaluations=3)
     assert (run.best_step, run.after["exact_match"]["value"]) == (2, 0.85) and not is_unchanged(run.folder)

@@ -100,9 +100,8 @@ def test_a_loss_and_a_metric_of_ones_own_see_the_episodes(train, recipe, environ
     def calls(task, episode):
         return len(episode["steps"]) + task["query"].startswith("go")
 
-    run = train(
-        recipe, environment, steps=1, temperature=0.5, loss=reinforce, metrics=[calls], select="calls"
-    )
+    own = {"loss": reinforce, "metrics": [calls], "select": "calls"}
+    run = train(recipe, environment, steps=1, held_out=0, eval_data=switch_tasks(1), **own)
     assert run.before["calls"]["value"] == 2 and ", calls 2" in str(run)
     [batch] = batches
     _, firsts = np.unique(batch.sequences, return_index=True)
