@@ -47,7 +47,8 @@ class Checkpoints:
     def save(self, step: int, state: TrainState) -> None:
         if not is_leader() or step == self._latest_step():
             return
-        draft, leaves = self._path / ".draft", jax.tree.leaves(local(state))
+        draft = self._path / ".draft"
+        leaves = [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(local(state))]
         try:
             (draft / _STATE).parent.mkdir(parents=True, exist_ok=True)
             save_file({str(i): np.asarray(leaf, order="C") for i, leaf in enumerate(leaves)}, draft / _STATE)
@@ -70,7 +71,7 @@ class Checkpoints:
             with ocp.StandardCheckpointer() as reader:
                 return reader.restore(checkpoint / _ORBAX_STATE, like)
         arrays = load_file(checkpoint / _STATE)
-        return self._devices.replicate([arrays[str(i)].reshape(leaf.shape) for i, leaf in enumerate(like)])
+        return self._devices.replicate([_like(leaf, arrays[str(i)]) for i, leaf in enumerate(like)])
 
     def _verify(self, step: int) -> None:
         """A checkpoint has no checksums if an earlier release wrote it."""
@@ -93,6 +94,17 @@ class Checkpoints:
             raise  # these say nothing about the files' contents
         except Exception as error:  # the libraries raise many types, and even plain Exception
             raise self._folder.damaged(name, f"it cannot be read ({type(error).__name__})") from error
+
+
+def _is_key(leaf: jax.Array) -> bool:
+    """An optimizer that adds noise has a random key in its state."""
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _like(leaf: jax.Array, stored: np.ndarray) -> Any:
+    if _is_key(leaf):
+        return jax.random.wrap_key_data(stored, impl=jax.random.key_impl(leaf))
+    return stored.reshape(leaf.shape)
 
 
 def _checksums(checkpoint: Path) -> dict[str, str]:

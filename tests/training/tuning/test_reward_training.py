@@ -108,7 +108,8 @@ def test_a_loss_and_a_metric_of_ones_own_see_the_episodes(train, recipe, environ
     assert batch.rewards[firsts].tolist() == rewards * 2
     assert batch.groups[firsts].tolist() == [0] * len(rewards) + [1] * len(rewards)
     assert batch.is_chosen.tolist() == (batch.rewards == 1).tolist()
-    assert np.sign(batch.advantages[firsts]).tolist() == np.sign(rewards - np.mean(rewards)).tolist() * 2
+    compared = environment is Switch  # a reference policy plays each task once
+    assert np.sign(batch.advantages).tolist() == (compared * (2 * batch.rewards - 1)).tolist()
     assert len({(group, row["query"]) for group, row in zip(batch.groups, batch.rows, strict=True)}) == 2
 
 

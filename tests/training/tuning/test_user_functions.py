@@ -34,7 +34,9 @@ def weighted_loss(batch):
 
 def test_a_run_with_its_own_parts_resumes_only_with_the_same_ones(train, tmp_path):
     def own(rate=1e-2, **options):
-        optimizer = optax.lion(optax.linear_schedule(rate, 0, 8))
+        optimizer = optax.chain(
+            optax.add_noise(1e-9, 0, key=0), optax.lion(optax.linear_schedule(rate, 0, 8))
+        )
         return train(**{"loss": weighted_loss, "optimizer": optimizer, "checkpoint_every": 2} | options)
 
     def interrupt(event):
