@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from needle.agent.catalogue import Catalogue
+from needle.agent.catalogue import Catalogue, schemas_from
 from needle.agent.chat.chat_format import ChatFormat, load_chat_format
 from needle.agent.chat.conversation import Conversation
 from needle.agent.retrieval import Selector
@@ -190,5 +190,5 @@ def tokenize(
 
     The prompts are those that an agent on `weights` feeds. `tools` and `system` apply if the row has none.
     """
-    [example] = read_rows([row], tools, system)
+    [example] = read_rows([row], schemas_from(tools), system)
     return TurnTokenizer(load_chat_format(weights), sys.maxsize).turns(example.conversation)

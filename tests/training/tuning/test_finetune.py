@@ -10,7 +10,6 @@ from tiny_models import write_model
 from tuning_support import LAMP, QUICK, adapter_tensors, lamp_rows, write_rows
 
 import needle
-import needle.training
 from needle import Needle, NeedleError
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.decoding.confidence import calibrated
