@@ -171,7 +171,7 @@ class Needle:
             return self._new_history().play(run, options, partial(self._execute, self._executor, run))
 
         list(run_routines(self._backend, map(play, runs)))
-        return list(map(_with_own_results, runs))
+        return [_with_own_results(run, is_alone=False) for run in runs]
 
     def confirm(self) -> Response:
         """Execute the calls that the last run stopped to ask about, and continue that run."""
@@ -401,13 +401,14 @@ def _last_response(events: Iterator[Event]) -> Response:
     return done["response"]
 
 
-def _with_own_results(run: Run) -> Response:
+def _with_own_results(run: Run, is_alone: bool = True) -> Response:
     """The tools' own values, except that a collection which a later call changed gives way to its copy."""
     outcomes = run.outcomes
+    last = outcomes[-1] if outcomes and is_alone else None  # in a batch, another run's call may be later
 
     def has_changed(outcome: Outcome) -> bool:
         is_collection = isinstance(outcome.returned, list | dict | set | deque | MappingView)
-        return is_collection and outcome is not outcomes[-1] and jsonable(outcome.returned) != outcome.result
+        return is_collection and outcome is not last and jsonable(outcome.returned) != outcome.result
 
     return run.response | {
         "results": [each.result if has_changed(each) else each.returned for each in outcomes]

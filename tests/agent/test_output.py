@@ -87,6 +87,12 @@ def test_every_kind_of_run_gives_the_same_response(backend):
     assert "output" not in agent.run_batch(["2"])[0]
 
 
+def test_a_later_run_of_a_batch_does_not_change_an_earlier_ones_result(backend):
+    seen = []
+    done = Needle({"add": lambda a, b: seen.append(a) or seen}).run_batch(["1", "2"])
+    assert sorted(len(each["results"][0]) for each in done) == [1, 2]
+
+
 def test_with_no_tools_the_first_turn_is_the_output_and_the_next_is_free(backend):
     saying(backend, "{}", "Hello.")
     agent = Needle()
