@@ -3,9 +3,8 @@
 from typing import Any
 
 from needle.agent.cancellation import stop_if_cancelled
-from needle.agent.schema.json_schema import Schema
+from needle.agent.schema.json_schema import DEFINITION, Schema
 from needle.agent.schema.merge import merged
-from needle.agent.schema.normalise import DEFINITION
 from needle.agent.schema.validation import value_errors
 from needle.errors import DataError
 

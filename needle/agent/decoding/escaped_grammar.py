@@ -8,9 +8,9 @@ from typing import Any
 
 from llguidance import LLMatcher
 
-from needle.agent.chat.call_syntax import Notation
+from needle.agent.chat.call_syntax import Notation, as_json
 from needle.agent.chat.escaped_calls import BARE_KEY
-from needle.agent.decoding.json_grammar import JsonRules, literal, string_schema
+from needle.agent.decoding.json_grammar import JsonRules, string_schema
 from needle.agent.schema.json_schema import Schema
 
 _ANYTHING = "(?s:.*)"
@@ -40,20 +40,20 @@ class EscapedRules(JsonRules):
 
     def _members(self, kind: str, members: list[Any]) -> str:
         if kind == "null":
-            return " | ".join(map(literal, self._NULLS))
+            return " | ".join(map(as_json, self._NULLS))
         if kind != "string":
             return super()._members(kind, members)
-        options = [self._quoted(" | ".join(map(literal, filter(None, members))))] if any(members) else []
+        options = [self._quoted(" | ".join(map(as_json, filter(None, members))))] if any(members) else []
         return " | ".join([*options, *[f"{self._quote} {self._quote}"] * ("" in members)])
 
     def _key(self, name: str) -> str:
         if re.fullmatch(BARE_KEY, name):
-            return literal(name + self._notation.colon)
-        return f"{self._members('string', [name])} {literal(self._notation.colon)}"
+            return as_json(name + self._notation.colon)
+        return f"{self._members('string', [name])} {as_json(self._notation.colon)}"
 
     def _other_key(self, declared: Iterable[str]) -> str:
-        names = " | ".join(map(literal, declared))
-        other, colon = f" & ~({names})" if names else "", literal(self._notation.colon)
+        names = " | ".join(map(as_json, declared))
+        other, colon = f" & ~({names})" if names else "", as_json(self._notation.colon)
         bare = self._define(f"(/{BARE_KEY}/{other}) {colon}", terminal=True)
         return self._define(f"{bare} | {self._quoted(f'/{_ANYTHING}/ & ~/{BARE_KEY}/{other}')} {colon}")
 

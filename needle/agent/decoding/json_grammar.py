@@ -15,7 +15,7 @@ from typing import Any
 
 from llguidance import LLMatcher
 
-from needle.agent.chat.call_syntax import JSON, Notation
+from needle.agent.chat.call_syntax import JSON, Notation, as_json
 from needle.agent.decoding.number_grammar import listed_multiples, plain_number_schema, scientific_forms
 from needle.agent.schema.branches import Branches, check_callable, item_schema, property_schemas
 from needle.agent.schema.json_schema import NOTES, TYPES, Schema
@@ -43,7 +43,7 @@ class JsonRules:
     _NULLS: tuple[str, ...] = ("null",)
 
     def __init__(self, notation: Notation = JSON) -> None:
-        self._notation, self._comma = notation, literal(notation.comma)
+        self._notation, self._comma = notation, as_json(notation.comma)
         self.lines: list[str] = []
         self._names: dict[str, str] = {}
         self._branches = Branches({})
@@ -93,7 +93,7 @@ class JsonRules:
                 f"{self._compiled(mantissa)} /{exponent}/" for mantissa, exponent in scientific_forms(branch)
             ]
             return " | ".join([self._compiled(plain_number_schema(branch)), *scientific])
-        return '"true" | "false"' if kind == "boolean" else " | ".join(map(literal, self._NULLS))
+        return '"true" | "false"' if kind == "boolean" else " | ".join(map(as_json, self._NULLS))
 
     def _string(self, branch: Schema) -> str:
         return self._compiled(string_schema(branch))
@@ -112,9 +112,9 @@ class JsonRules:
         return self._members(branch["type"], members)
 
     def _members(self, kind: str, members: list[Any]) -> str:
-        texts = [json.dumps(member, ensure_ascii=False) for member in members]
+        texts = list(map(as_json, members))
         texts += [text.removesuffix(".0") for text in texts]
-        return self._define(" | ".join(map(literal, dict.fromkeys(texts))), terminal=True)
+        return self._define(" | ".join(map(as_json, dict.fromkeys(texts))), terminal=True)
 
     def _array(self, branch: Schema) -> str:
         leading = len(branch.get("prefixItems", ()))
@@ -166,7 +166,7 @@ class JsonRules:
         return f'"{{" ({" | ".join(firsts)})'
 
     def _key(self, name: str) -> str:
-        return literal(literal(name) + self._notation.colon)
+        return as_json(as_json(name) + self._notation.colon)
 
     def _other_key(self, declared: Iterable[str]) -> str:
         keys = " | ".join(map(self._key, declared))
@@ -192,10 +192,6 @@ def check_writable(tool: Schema) -> None:
     check_callable(tool)
     if "$defs" in tool["parameters"]:  # only references can make a small schema expand past the limits
         JsonRules().arguments(tool)
-
-
-def literal(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
 
 
 def _only(value: Any) -> Schema:

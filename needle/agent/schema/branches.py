@@ -11,9 +11,8 @@ from functools import reduce
 from itertools import combinations, islice
 from typing import Any
 
-from needle.agent.schema.json_schema import NOTES, TYPES, Schema, types_of
+from needle.agent.schema.json_schema import DEFINITION, NOTES, TYPES, Schema, types_of
 from needle.agent.schema.merge import merged, same_value
-from needle.agent.schema.normalise import DEFINITION
 from needle.errors import ToolError
 
 MAX_STEPS = 100_000  # subschemas visited for one tool; unions of unions can multiply without bound

@@ -4,7 +4,7 @@ import copy
 import json
 from typing import Any
 
-from needle.agent.schema.json_schema import walk
+from needle.agent.schema.json_schema import DEFINITION, is_recursive, referred_to, walk
 from needle.errors import ToolError
 
 _MAX_INLINED = 5_000
@@ -23,7 +23,8 @@ _BOUNDS = {
 def compact(schema: dict[str, Any]) -> dict[str, Any]:
     """Edit `schema` so that it has no titles, no `$ref` but recursive ones, and no null for "omitted"."""
     definitions = schema.pop("$defs", {})
-    recursive = {name: body for name, body in definitions.items() if _is_recursive(name, definitions)}
+    targets = {name: referred_to(body) for name, body in definitions.items()}
+    recursive = {name: body for name, body in definitions.items() if is_recursive(name, targets)}
     if "$ref" in schema:
         _inline(schema, definitions)
     if recursive:
@@ -41,17 +42,7 @@ def compact(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _target(node: dict[str, Any]) -> str:
-    return node["$ref"].removeprefix("#/$defs/")
-
-
-def _is_recursive(name: str, definitions: dict[str, Any]) -> bool:
-    reached: set[str] = set()
-    pending = [name]
-    while pending:
-        targets = {_target(node) for node in walk(definitions.get(pending.pop())) if "$ref" in node}
-        pending += targets - reached
-        reached |= targets
-    return name in reached
+    return node["$ref"].removeprefix(DEFINITION)
 
 
 def _inline(node: dict[str, Any], definitions: dict[str, Any]) -> None:

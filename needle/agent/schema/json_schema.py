@@ -9,6 +9,7 @@ from typing import Any
 
 Schema = dict[str, Any]
 
+DEFINITION = "#/$defs/"
 MAX_SCHEMA_DEPTH = 32
 MAX_SCHEMA_CHARS = 1_000_000
 
@@ -62,6 +63,22 @@ def walk(schema: Any) -> Iterator[Schema]:
         yield schema
         for child in children(schema):
             yield from walk(child)
+
+
+def referred_to(schema: Any) -> set[str]:
+    """The names of the definitions that a schema's references point to."""
+    return {inner["$ref"].removeprefix(DEFINITION) for inner in walk(schema) if "$ref" in inner}
+
+
+def is_recursive(name: str, targets: dict[str, set[str]]) -> bool:
+    """`targets` has what each definition refers to."""
+    reached: set[str] = set()
+    waiting = [name]
+    while waiting and name not in reached:
+        new = targets.get(waiting.pop(), set()) - reached
+        waiting += new
+        reached |= new
+    return name in reached
 
 
 def types_of(schema: Schema) -> list[str]:

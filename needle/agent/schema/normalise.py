@@ -14,11 +14,14 @@ from typing import Any
 
 from needle.agent.schema.dialects import modernised
 from needle.agent.schema.json_schema import (
+    DEFINITION,
     MAX_SCHEMA_CHARS,
     MAX_SCHEMA_DEPTH,
     NOTES,
     Schema,
     faults,
+    is_recursive,
+    referred_to,
     types_of,
     walk,
     with_children,
@@ -29,7 +32,6 @@ from needle.agent.schema.secret_defaults import drop_secret_defaults
 from needle.errors import ToolError
 
 MAX_NAME_CHARS = 256
-DEFINITION = "#/$defs/"
 _WRAPPER_KEYS = ("function", "toolSpec")  # OpenAI and Bedrock
 _PARAMETER_KEYS = (
     "parameters",
@@ -204,7 +206,7 @@ class _Inliner:
     def __init__(self, root: Schema, definitions: dict[str, Any]):
         definitions = {name: _without_inheritance_cycle(name, definitions) for name in definitions}
         self._root, self._definitions = root, definitions
-        self._targets = {name: _referred_to(body) for name, body in definitions.items()}
+        self._targets = {name: referred_to(body) for name, body in definitions.items()}
         size = sum(1 for body in (root, *definitions.values()) for _ in walk(body))
         self._room = _FREE_GROWTH + _MOST_GROWTH * size
         self._inlines = True
@@ -223,11 +225,11 @@ class _Inliner:
         while isinstance(root, dict) and "$ref" in root and root["$ref"] not in written_out:
             written_out.add(root["$ref"])
             root = merged(self._flattened(self._definitions[_name(root.pop("$ref"))], 0), root)
-        kept, waiting = {}, _referred_to(root)
+        kept, waiting = {}, referred_to(root)
         while waiting:
             name = waiting.pop()
             kept[name] = self._flattened(self._definitions[name], 0)
-            waiting |= _referred_to(kept[name]) - kept.keys()
+            waiting |= referred_to(kept[name]) - kept.keys()
         return root | {"$defs": dict(sorted(kept.items()))} if kept else root
 
     def _flattened(self, schema: Any, depth: int) -> Any:
@@ -239,19 +241,10 @@ class _Inliner:
         own = with_children(schema, lambda child, _: self._flattened(child, depth + 1))
         parts = own.pop("allOf", [])
         target = True
-        if "$ref" in own and self._inlines and not self._is_recursive(_name(own["$ref"])):
+        if "$ref" in own and self._inlines and not is_recursive(_name(own["$ref"]), self._targets):
             target = self._flattened(self._definitions[_name(own.pop("$ref"))], depth + 1)
         notes = {keyword: own[keyword] for keyword in NOTES if keyword in own}  # these outrank the parts'
         return reduce(merged, [target, own, *parts, notes])
-
-    def _is_recursive(self, name: str) -> bool:
-        reached: set[str] = set()
-        waiting = [name]
-        while waiting and name not in reached:
-            new = self._targets[waiting.pop()] - reached
-            waiting += new
-            reached |= new
-        return name in reached
 
 
 def _without_inheritance_cycle(name: str, definitions: dict[str, Any]) -> Any:
@@ -274,7 +267,3 @@ def _without_inheritance_cycle(name: str, definitions: dict[str, Any]) -> Any:
 
 def _name(reference: str) -> str:
     return reference.removeprefix(DEFINITION)
-
-
-def _referred_to(schema: Any) -> set[str]:
-    return {_name(inner["$ref"]) for inner in walk(schema) if "$ref" in inner}
