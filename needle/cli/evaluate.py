@@ -22,6 +22,12 @@ from needle.cli.options import (
 if TYPE_CHECKING:
     from needle.training.evaluation import Evaluation
 
+# The options that `evaluate` takes under the same name.
+_KEYWORDS = """
+    weights tools system out metrics limit sampling_seed shard episodes environment samples max_steps
+    save_episodes constrained quantize max_new_tokens max_result_chars concurrency progress
+"""
+
 
 def register(commands: argparse._SubParsersAction) -> None:
     run = commands.add_parser(
@@ -36,6 +42,20 @@ def register(commands: argparse._SubParsersAction) -> None:
     )
     run.add_argument("--system", metavar="TEXT", help="a system prompt, for rows with none")
     run.add_argument("--limit", type=positive_int, metavar="N", help="score a seeded sample of N rows")
+    run.add_argument(
+        "--metric",
+        dest="metrics",
+        action="append",
+        metavar="FILE:NAME",
+        help="also score with your own function, as file.py:name; may be repeated",
+    )
+    run.add_argument(
+        "--samples",
+        type=positive_int,
+        default=1,
+        metavar="K",
+        help="answer each row or task K times; with more than one, --temperature is 1 by default",
+    )
     run.add_argument("--shard", metavar="I/N", help="score part I of N, counted from 1")
     run.add_argument("--episodes", action="store_true", help="also score whole runs; executes the tools")
     add_result_option(run, default=None)
@@ -50,13 +70,15 @@ def register(commands: argparse._SubParsersAction) -> None:
         metavar="N",
         help="the most requests at once (default: 8)",
     )
-    add_control_options(run, "the seed of --limit and of sampling")
+    add_control_options(run, "the seed of --limit, and of sampling unless that has its own")
+    run.add_argument("--sampling-seed", type=int, metavar="S", help="sample the same rows with another seed")
     add_selection_options(run)
     run.set_defaults(handler=_evaluate, max_new_tokens=None, temperature=None)  # the data decides
 
-    compare = commands.add_parser("compare", help="the paired difference between two runs")
-    compare.add_argument("a", metavar="A", help="the baseline's folder")
-    compare.add_argument("b", metavar="B", help="the other run's folder")
+    compare = commands.add_parser("compare", help="the paired differences between runs and the first of them")
+    compare.add_argument("a", metavar="A", help="the baseline's folder; DIR,DIR,... pools a run's repeats")
+    compare.add_argument("b", metavar="B", nargs="?", help="another run, in the same form")
+    compare.add_argument("more", metavar="C", nargs="*", default=[], help="any further runs")
     compare.set_defaults(handler=_compare)
 
     merge = commands.add_parser("merge", help="join the shards of a run")
@@ -77,13 +99,6 @@ def _add_environment_options(run: argparse.ArgumentParser) -> None:
         "--environment", metavar="CLASS", help="play each row as a task in file.py:Class or module:Class"
     )
     group.add_argument(
-        "--samples",
-        type=positive_int,
-        default=1,
-        metavar="K",
-        help="play each task K times; with more than one, --temperature is 1 by default",
-    )
-    group.add_argument(
         "--max-steps",
         type=positive_int,
         metavar="N",
@@ -97,30 +112,9 @@ def _add_environment_options(run: argparse.ArgumentParser) -> None:
 def _evaluate(args: argparse.Namespace) -> int:
     from needle.training.evaluation import evaluate
 
-    result = evaluate(
-        args.data,
-        args.weights,
-        tools=args.tools,
-        system=args.system,
-        out=args.out,
-        limit=args.limit,
-        shard=args.shard,
-        episodes=args.episodes,
-        environment=args.environment,
-        samples=args.samples,
-        max_steps=args.max_steps,
-        save_episodes=args.save_episodes,
-        constrained=args.constrained,
-        quantize=args.quantize,
-        max_new_tokens=args.max_new_tokens,
-        max_result_chars=args.max_result_chars,
-        concurrency=args.concurrency,
-        progress=args.progress,
-        **endpoint_options(args),
-        **control_options(args),
-        **selection_options(args),
-    )
-    return _print_run(result, args)
+    options = {name: getattr(args, name) for name in _KEYWORDS.split()}
+    options |= endpoint_options(args) | control_options(args) | selection_options(args)
+    return _print_run(evaluate(args.data, **options), args)
 
 
 def _merge(args: argparse.Namespace) -> int:
@@ -132,7 +126,8 @@ def _merge(args: argparse.Namespace) -> int:
 def _compare(args: argparse.Namespace) -> int:
     from needle.training.evaluation import compare
 
-    comparison = compare(args.a, args.b)
+    runs = (run for run in (args.a, args.b, *args.more) if run is not None)
+    comparison = compare(*(run if Path(run).exists() else run.split(",") for run in runs))
     print(json.dumps(asdict(comparison)) if args.json else comparison)
     return 0
 

@@ -147,10 +147,8 @@ def test_an_unfinished_evaluation_resumes(folder, name):
 
 @since_6a182b1
 @pytest.mark.parametrize(("folder", "count"), [("task-evaluation", 8), ("unfinished-tasks", 3)])
-def test_an_evaluation_on_tasks_opens_but_is_not_continued_by_other_rules(folder, count):
+def test_an_evaluation_on_tasks_opens_and_resumes(folder, count):
     episodes = stored(f"{folder}/task_episodes.jsonl")
-    with pytest.raises(needle.NeedleError, match="earlier Needle"):
-        needle.evaluate("tasks.jsonl", out=folder, max_new_tokens=64, **ON_TASKS)
     run = needle.load_evaluation(folder)
     assert len(run.episodes) == len(run.records) == count and run.summary["complete"] == (count == 8)
     for episode, before in zip(run.episodes, sorted(episodes, key=lambda each: each["index"]), strict=True):
@@ -160,6 +158,10 @@ def test_an_evaluation_on_tasks_opens_but_is_not_continued_by_other_rules(folder
     )
     failed = next(each for each in episodes if not each["success"])
     assert failed["row"]["messages"][0]["content"] in run._repr_html_()
+    with pytest.warns(UserWarning, match="does not record all the code"):
+        resumed = needle.evaluate("tasks.jsonl", out=folder, max_new_tokens=64, **ON_TASKS)
+    assert stored(f"{folder}/task_episodes.jsonl")[:count] == episodes
+    assert resumed.summary["complete"] and len(resumed.records) == 8
 
 
 @since_6a182b1

@@ -47,7 +47,9 @@ def read_bfcl(source: str) -> Iterator[Case]:
             raise DataError(f"{where}: {error}") from error
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise DataError(f"{where}: not a BFCL row ({error!r})") from error
-        yield Case(row["id"], category, where, conversation, [(len(conversation.messages), expected)])
+        yield Case(
+            row["id"], category, where, conversation, [(len(conversation.messages), expected)], row=row
+        )
 
 
 def read_rows(source: str) -> Iterator[tuple[str, str, dict[str, Any], Any]]:

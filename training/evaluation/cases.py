@@ -1,11 +1,17 @@
 """A `Case` is one row's prompts and expected calls, in the same form for every source of data."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+import hashlib
+import json
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from typing import IO, Any
 
-from needle.agent.chat.conversation import Conversation
-from needle.training.data import Example, read_examples
+import numpy as np
+
+from needle.agent.chat.conversation import Call, Conversation, Message
+from needle.errors import DataError
+from needle.training.data import Example
 
 # The calls that a turn should make. [] means no call, and None means that any call is right.
 Expected = list[dict[str, Any]] | None
@@ -19,10 +25,7 @@ class Case:
     conversation: Conversation
     targets: list[tuple[int, Expected]]  # Each scored turn's message index and expected calls.
     results: list[Any] | None = None  # What an episode's tools should return, if the row gives it.
-
-
-def read_cases(source: Any, tools: Any) -> Iterator[Case]:
-    return map(case_of, read_examples(source, tools))
+    row: dict[str, Any] = field(default_factory=dict)  # As the user gave it.
 
 
 def case_of(example: Example) -> Case:
@@ -31,11 +34,92 @@ def case_of(example: Example) -> Case:
         for place, message in enumerate(example.conversation.messages)
         if message.is_target
     ]
-    return Case(example.id, example.category, example.where, example.conversation, targets, example.results)
+    return Case(
+        example.id,
+        example.category,
+        example.where,
+        example.conversation,
+        targets,
+        example.results,
+        example.row,
+    )
 
 
-def with_system(case: Case, system: str | None) -> Case:
-    """The case with `system` as its system prompt, unless it has its own."""
-    if case.conversation.system or not system:
-        return case
-    return replace(case, conversation=replace(case.conversation, system=system))
+def draw(seed: int, row_id: str) -> int:
+    """A row's random sort key for sampling. It does not depend on the other rows in the data."""
+    return int.from_bytes(hashlib.blake2b(json.dumps([seed, row_id]).encode(), digest_size=8).digest())
+
+
+class CheckedCases:
+    """Reads and checks all the cases once, and keeps them in `spool` with the hash that identifies them.
+
+    This way memory use stays low, a generator can be the source, and editing the data file during a run
+    does not affect the run. `system` is for the cases that have no system prompt.
+    """
+
+    def __init__(self, cases: Iterable[Case], spool: IO[bytes], seed: int, system: str | None) -> None:
+        self._spool = spool
+        draws, strata = array("Q"), array("I")
+        categories: dict[str | None, int] = {}
+        digest = hashlib.sha256()
+        self.tool_names: set[str] = set()
+        schemas, tools = None, ""
+        for case in cases:
+            # Rows often share one large catalogue, so it is written only when it changes.
+            previous = tools
+            if case.conversation.tools is not schemas:
+                schemas = case.conversation.tools
+                tools = json.dumps(schemas)
+                self.tool_names.update(schema["name"] for schema in schemas)
+            content = json.dumps(_content(case, system))
+            line = f"{'' if tools == previous else tools}\t{content}"
+            spool.write(f"{json.dumps(case.where)}\t{line}\n".encode())
+            digest.update(line.encode())
+            draws.append(draw(seed, case.id))
+            strata.append(categories.setdefault(case.category, len(categories)))
+        self.sha256, self.draws, self.strata = digest.hexdigest(), np.asarray(draws), np.asarray(strata)
+        if not draws:
+            raise DataError("the data has no rows")
+        self._refuse_repeated_ids()
+
+    def cases(self, wanted: np.ndarray) -> Iterator[tuple[int, Case]]:
+        self._spool.seek(0)
+        tools: tuple[dict[str, Any], ...] = ()
+        for index, line in enumerate(self._spool):
+            where, new_tools, content = line.split(b"\t")
+            if new_tools:
+                tools = tuple(json.loads(new_tools))
+            if wanted[index]:
+                yield index, _case(json.loads(content), json.loads(where), tools)
+
+    def _refuse_repeated_ids(self) -> None:
+        draws, counts = np.unique(self.draws, return_counts=True)
+        if counts.max() > 1:
+            sharing = self.cases(self.draws == draws[counts.argmax()])
+            (_, first), (_, second) = next(sharing), next(sharing)
+            raise DataError(f"{second.where}: the id {second.id!r} is already used at {first.where}")
+
+
+def _content(case: Case, system: str | None) -> dict[str, Any]:
+    return {
+        "id": case.id,
+        "category": case.category,
+        "system": system if system and not case.conversation.system else case.conversation.system,
+        "messages": [_message_fields(message) for message in case.conversation.messages],
+        "targets": case.targets,
+        "results": case.results,
+    }
+
+
+def _message_fields(message: Message) -> dict[str, Any]:
+    """Stored runs identify their data by a hash of these fields, so a new field appears only when set."""
+    later_fields = "context_only", "decision_only"
+    return {key: value for key, value in asdict(message).items() if key not in later_fields or value}
+
+
+def _case(content: dict[str, Any], where: str, tools: tuple[dict[str, Any], ...]) -> Case:
+    messages = tuple(
+        Message(**entry | {"calls": tuple(Call(**call) for call in entry["calls"])})
+        for entry in content.pop("messages")
+    )
+    return Case(where=where, conversation=Conversation(tools, messages, content.pop("system")), **content)

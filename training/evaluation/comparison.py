@@ -1,242 +1,302 @@
-"""Compares two runs on the rows that both have scored."""
+"""Compares runs on the rows or tasks that all of them have scored. Each is paired with the first."""
 
 import hashlib
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from needle.errors import DataError
-from needle.training.evaluation.conduct import CONDUCT
+from needle.training.evaluation import intervals
+from needle.training.evaluation.earlier_runs import completed, known_effects, matched_as_written
 from needle.training.evaluation.folder import EPISODES, RECORDS, RunFolder, is_task_run, scoring_of
-from needle.training.evaluation.harm import WRONG_WRITE, harm, known_effects, wrong_calls
-from needle.training.evaluation.intervals import Ratio
 from needle.training.evaluation.result import Evaluation
-from needle.training.evaluation.scoring import score_turn
-from needle.training.evaluation.tables import cells, printable, task_label, text_table
-from needle.training.evaluation.task_comparison import compare_tasks
+from needle.training.evaluation.scores import (
+    Record,
+    Scores,
+    estimate,
+    fill_in_rewards,
+    known_metrics,
+    record_counts,
+    turn_counts,
+    unbounded_metrics,
+)
+from needle.training.evaluation.tables import cells, label, printable, text_table
+
+Run = Evaluation | str | os.PathLike[str]
+Repeats = Run | Sequence[Run]
 
 _MOST_ROWS_PRINTED = 20
-_COLUMNS = ("", "A", "B", "B - A", "95% interval", "n")
+# The keys of an estimate, and the columns that hold them for a difference.
+_DIFFERENCE = {"value": "difference", "low": "difference_low", "high": "difference_high", "n": "difference_n"}
+_TITLES = {  # of each list of changes, for turns and for tasks
+    "fixed": ("Fixed", "Better"),
+    "broken": ("Broken", "Worse"),
+    "now_harmful": ("Still wrong, and now harmful", "More wrong writes"),
+    "now_harmless": ("Still wrong, but now harmless", "Fewer wrong writes"),
+}
 _OTHER_MATCHING = (
-    ".\nAn earlier Needle scored one run, so the calls of both are matched only as they are written, and\n"
-    "episodes are left out. Repeat that run's command to give it today's scores."
+    "An earlier Needle scored a run, so all calls are matched only as they are written, and episodes are\n"
+    "left out. Repeat that run's command to give it today's scores."
 )
 _OTHER_SUCCESS = (
-    ".\nAn earlier Needle scored one run. It left out every fault, allowed no rounding in a success, and\n"
-    "did not record all of the environment's code. Evaluate that model again before you trust the difference."
+    "An earlier Needle scored a run. It left out every fault, and allowed no rounding in a success.\n"
+    "Repeat that run's command to give it today's scores."
 )
-
-EvaluationOrPath = Evaluation | str | os.PathLike[str]
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """`summary` has both scores and their difference. `fixed` and `broken` list the turns that changed.
+    """`table` has a flat dict for each metric, category and run: `pandas.DataFrame(comparison.table)`.
 
-    `now_harmful` and `now_harmless` list those that fail in both runs, with a wrong write in only one.
+    `summary` has the scores of the first run and of the last, and their difference. The other lists have the
+    turns or tasks whose share of successes or of wrong writes differs between the first run and their `run`.
     """
-
-    _HARM_TITLES = "Still wrong, and now harmful", "Still wrong, but now harmless"
 
     summary: dict[str, Any]
     fixed: list[dict[str, Any]]
     broken: list[dict[str, Any]]
     now_harmful: list[dict[str, Any]] = field(default_factory=list)
     now_harmless: list[dict[str, Any]] = field(default_factory=list)
+    table: list[dict[str, Any]] = field(default_factory=list)
 
-    def __str__(self) -> str:
-        summary = self.summary
-        groups = [("Exact match", summary["overall"])]
-        groups += [(f"  {name}", figures) for name, figures in summary["categories"].items()]
-        groups.append(("Wrong writes", summary["wrong_write_rate"]))
-        if summary["episodes"]:
-            groups.append(("Episode success", summary["episodes"]))
-        caution = "" if summary["same_scoring"] else _OTHER_MATCHING
-        parts = [
-            f"{summary['rows']:,} rows in common "
-            f"({summary['only_a']:,} only in A, {summary['only_b']:,} only in B){caution}",
-            text_table([_COLUMNS, *(_table_row(*group) for group in groups)]),
-            _listing("Fixed", self.fixed, lambda change: _turn_note(change, "was")),
-            _listing("Broken", self.broken, lambda change: _turn_note(change, "now")),
+    def __repr__(self) -> str:
+        runs = [f"{name}: {', '.join(folders)}" for name, folders in self.summary["runs"].items()]
+        heading = "\n".join([*map(printable, runs), *self._notes()])
+        return "\n\n".join([heading, text_table(list(self._table_rows())), *self._listings()])
+
+    def _notes(self) -> Iterator[str]:
+        summary, unit = self.summary, "tasks" if "tasks" in self.summary else "rows"
+        others = [
+            f"{count:,} more in {printable(run)}" for run, count in summary["unpaired"].items() if count
         ]
-        parts += self._harm_listings(lambda change: _turn_note(change, "now"))
-        return "\n\n".join(parts)
+        yield ", and ".join([f"{summary[unit]:,} {unit} in common", *others])
+        if not summary["same_scoring"]:
+            yield _OTHER_SUCCESS if unit == "tasks" else _OTHER_MATCHING
+        elif not summary.get("same_environment", True):
+            yield "The environment's code differs between the runs."
+        for name in summary["left_out"]:
+            yield f"{name} is left out: a run lacks it, or has other code for it. Evaluate each with it."
 
-    __repr__ = __str__
+    def _table_rows(self) -> Iterator[list[str]]:
+        first, *others = self.summary["runs"]
+        titles = [title for run in others for title in (run, f"{run} - {first}", "95% interval")]
+        yield ["", first, *(titles or ["95% interval"]), "n"]
+        for start in range(0, len(self.table), 1 + len(others)):
+            base, *later = self.table[start : start + 1 + len(others)]
+            metric, category = base["metric"], base["category"]
+            if base["n"] and (category is None or metric == self.table[0]["metric"]):
+                value, interval, n = cells(base, metric)
+                row = [cell for line in later for cell in _paired_cells(line)] or [interval]
+                yield [label(metric) if category is None else f"  {category}", value, *row, n]
 
-    def _harm_listings(self, note: Callable[[dict[str, Any]], str]) -> list[str]:
-        listings = zip(self._HARM_TITLES, (self.now_harmful, self.now_harmless), strict=True)
-        return [_listing(title, changes, note) for title, changes in listings if changes]
-
-
-class TaskComparison(Comparison):
-    """For runs on tasks, `fixed` and `broken` list the tasks whose share of successes rose and fell.
-
-    `now_harmful` and `now_harmless` list those whose share of episodes with a wrong write rose and fell.
-    """
-
-    _HARM_TITLES = "More wrong writes", "Fewer wrong writes"
-
-    def __str__(self) -> str:
-        summary = self.summary
-        rows = [_table_row("Success", summary["overall"])]
-        rows += [_table_row(f"  {name}", figures) for name, figures in summary["categories"].items()]
-        rows.append(_table_row("Mean reward", summary["mean_reward"], "mean_reward", "reward_difference"))
-        rows += [_table_row(task_label(name), summary[name]) for name in CONDUCT if name in summary]
-        caution = "" if summary["same_environment"] else ". The environment's code differs between the runs."
-        caution = caution if summary["same_scoring"] else _OTHER_SUCCESS
-        parts = [
-            f"{summary['tasks']:,} tasks in common "
-            f"({summary['only_a']:,} only in A, {summary['only_b']:,} only in B){caution}",
-            text_table([_COLUMNS, *rows]),
-            _listing("Better", self.fixed, _task_note),
-            _listing("Worse", self.broken, _task_note),
-            *self._harm_listings(_task_note),
-        ]
-        return "\n\n".join(parts)
-
-    __repr__ = __str__
-
-
-@dataclass
-class _Paired:
-    a: Ratio = field(default_factory=Ratio)
-    b: Ratio = field(default_factory=Ratio)
-    gain: Ratio = field(default_factory=Ratio)
-
-    def add(self, hits_in_a: int, hits_in_b: int, trials: int) -> None:
-        self.a.add(hits_in_a, trials)
-        self.b.add(hits_in_b, trials)
-        self.gain.add(hits_in_b - hits_in_a, trials)
-
-    def figures(self) -> dict[str, Any]:
-        return {"a": self.a.proportion(), "b": self.b.proportion(), "difference": self.gain.difference()}
-
-
-def compare(a: EvaluationOrPath, b: EvaluationOrPath) -> Comparison:
-    """Compares two runs on the row ids that they share.
-
-    Their system prompts and tools may differ, but their queries and expected calls must be the same.
-    """
-    first, second = (RunFolder(run.folder if isinstance(run, Evaluation) else run) for run in (a, b))
-    on_tasks = [is_task_run(run.settings()) for run in (first, second)]
-    if all(on_tasks):
-        return TaskComparison(**compare_tasks(first, second))
-    if any(on_tasks):
-        raise DataError(f"only one of {first.path} and {second.path} is a run on tasks in an environment")
-    return _compare_rows(first, second)
-
-
-class _Verdicts(NamedTuple):
-    """What a comparison needs of one row's record."""
-
-    question: bytes
-    failures: list[str | None]  # for each turn
-    wrong_calls: list[list[str]]
-    effects: dict[str, bool]
-
-    def wrong_writes(self, other: "_Verdicts") -> list[bool]:
-        """What the other run knows of a tool is better than a guess from its name."""
-        return [harm(names, other.effects | self.effects) == WRONG_WRITE for names in self.wrong_calls]
-
-
-def _compare_rows(first: RunFolder, second: RunFolder) -> Comparison:
-    same_scoring = scoring_of(first.settings()) == scoring_of(second.settings())
-    unpaired = {record["id"]: _verdicts(record, same_scoring) for record in first.read(RECORDS)}
-    overall, writes, only_b = _Paired(), _Paired(), 0
-    categories: dict[str, _Paired] = defaultdict(_Paired)
-    changes = []
-    for record in second.read(RECORDS):
-        if record["id"] not in unpaired:
-            only_b += 1
-            continue
-        a, b = unpaired.pop(record["id"]), _verdicts(record, same_scoring)
-        if a.question != b.question:
-            raise DataError(
-                f"the runs used different data: row {record['id']!r} has another query or answer in each"
-            )
-        for group in [overall] if record["category"] is None else [overall, categories[record["category"]]]:
-            group.add(a.failures.count(None), b.failures.count(None), len(b.failures))
-        harmed_a, harmed_b = a.wrong_writes(b), b.wrong_writes(a)
-        writes.add(sum(harmed_a), sum(harmed_b), len(harmed_b))
-        turns = zip(record["turns"], a.failures, b.failures, harmed_a, harmed_b, strict=True)
-        for number, (turn, old, new, was_harmful, is_harmful) in enumerate(turns, 1):
-            if (old is None) != (new is None):
-                kind = "broken" if new else "fixed"
-            elif was_harmful != is_harmful:
-                kind = "now_harmful" if is_harmful else "now_harmless"
-            else:
+    def _listings(self) -> Iterator[str]:
+        _, *others = self.summary["runs"]
+        for kind, titles in _TITLES.items():
+            title, changes = titles["tasks" in self.summary], getattr(self, kind)
+            if not others or not (changes or kind in ("fixed", "broken")):
                 continue
-            change = {"id": record["id"], "turn": number, "query": turn["query"], "failure": new or old}
-            changes.append(
-                (record["index"], kind, change | {"wrong_write": is_harmful if new else was_harmful})
-            )
-    if not overall.a.rows:
-        raise DataError(f"{first.path} and {second.path} have no row id in common")
+            if len(others) > 1:  # the lists themselves would bury the table
+                counts = (f"{sum(each['run'] == run for each in changes):,} in {run}" for run in others)
+                yield printable(f"{title}: {', '.join(counts)}")
+                continue
+            lines = [_change_text(change, kind) for change in changes[:_MOST_ROWS_PRINTED]]
+            more = [f"  and {len(changes) - len(lines):,} more"] if len(changes) > len(lines) else []
+            yield "\n".join([f"{title}: {len(changes):,}", *lines, *more])
+
+
+@dataclass(slots=True)
+class _Row(Scores):
+    """One row or task of a run, over all its repeats."""
+
+    index: int = 0
+    repeats: int = 0
+    turns: list[tuple[str, Scores]] = field(default_factory=list)  # each query; a task is one turn
+
+    def per_repeat(self, name: str) -> tuple[float, float]:
+        """Each row weighs the same in every run, however often that run repeated it."""
+        return self[name][0] / self.repeats, self[name][1] / self.repeats
+
+
+def compare(a: Repeats | Mapping[str, Repeats], b: Repeats | None = None, *more: Repeats) -> Comparison:
+    """Compares each run with the first, on the row ids that all of them share.
+
+    A list of runs, such as one for each seed, is pooled and counts as one. A dict gives the runs their names.
+    System prompts and tools may differ, but the queries and the expected calls must be the same.
+    """
+    groups = _named_folders(a, *([] if b is None else [b]), *more)
+    folders = [folder for group in groups.values() for folder in group]
+    settings = [folder.settings() for folder in folders]
+    paths, on_tasks = ", ".join(str(folder.path) for folder in folders), is_task_run(settings[0])
+    if len(set(map(is_task_run, settings))) > 1:
+        raise DataError(f"of {paths}, only some are runs on tasks in an environment")
+    same_scoring = len(set(map(scoring_of, settings))) == 1
+    effects = None
+    if not same_scoring and not on_tasks:  # what a newer run knows of a tool is better than a guess by name
+        effects = {r["id"]: known for f in folders for r in f.read(RECORDS) if (known := known_effects(r))}
+    questions: dict[str, str] = {}  # for each id, a hash of what was asked and expected
+    runs = {name: _read(group, questions, effects) for name, group in groups.items()}
+    first, last = runs[next(iter(runs))], runs[next(reversed(runs))]
+    shared = [name for name in first if all(name in rows for rows in runs.values())]
+    if not shared:
+        raise DataError(f"{paths} have no {'scored task' if on_tasks else 'row id'} in common")
+    shared.sort(key=lambda name: last[name].index)
+    paired = {name: [rows[each] for each in shared] for name, rows in runs.items()}
+    fill_in_rewards([row for rows in runs.values() for row in rows.values()])
+
+    code = [each.get("metrics", {}) for each in settings]
+    left_out = sorted(
+        {name for each in code for name in each if any(each[name] != c.get(name) for c in code)}
+    )
+    table = list(_table(paired, left_out))
     summary = {
-        "rows": overall.a.rows,
-        "only_a": len(unpaired),
-        "only_b": only_b,
-        "overall": overall.figures(),
-        "wrong_write_rate": writes.figures(),
-        "categories": {name: categories[name].figures() for name in sorted(categories)},
-        "episodes": _paired_episodes(first, second) if same_scoring else None,
+        "runs": {name: [str(folder.path) for folder in group] for name, group in groups.items()},
+        "tasks" if on_tasks else "rows": len(shared),
+        "unpaired": {name: len(rows) - len(shared) for name, rows in runs.items()},
+        "only_a": len(first) - len(shared),
+        "only_b": len(last) - len(shared),
         "same_scoring": same_scoring,
+        "left_out": left_out,
+        **_first_and_last(table, len(runs)),
     }
-    comparison = Comparison(summary, [], [])
-    for _, kind, change in sorted(changes, key=lambda entry: entry[0]):
-        getattr(comparison, kind).append(change)
+    if on_tasks:
+        summary["same_environment"] = len({each["options"]["environment"] for each in settings}) == 1
+    else:
+        summary["episodes"] = summary.get("episode_success")
+    comparison = Comparison(summary, [], [], table=table)
+    for run in list(runs)[1:]:
+        for name in shared:
+            for kind, change in _changes(first[name], runs[run][name], on_tasks):
+                getattr(comparison, kind).append({"run": run, "id": name} | change)
     return comparison
 
 
-def _verdicts(record: dict[str, Any], same_scoring: bool) -> _Verdicts:
-    turns = record["turns"]
-    asked = [(turn["query"], turn["after_results"], turn["expected"]) for turn in turns]
-    question = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).digest()
-    # Records lack the schemas that today's matching needs, so only the earlier one applies to any run.
-    if not same_scoring:
-        turns = [score_turn(turn["expected"], turn["response"]) for turn in turns]
-    failures = [turn["failure"] for turn in turns]
-    return _Verdicts(question, failures, list(map(wrong_calls, turns)), known_effects(record))
+def _named_folders(*runs: Any) -> dict[str, list[RunFolder]]:
+    if len(runs) == 1 and isinstance(runs[0], Mapping) and runs[0]:
+        return {str(name): _folders(repeats) for name, repeats in runs[0].items()}
+    return {chr(ord("A") + n) if n < 26 else f"run {n + 1}": _folders(each) for n, each in enumerate(runs)}
 
 
-def _paired_episodes(first: RunFolder, second: RunFolder) -> dict[str, Any] | None:
-    before = {episode["id"]: episode["success"] for episode in first.read(EPISODES)}
-    paired = _Paired()
-    for episode in second.read(EPISODES):
-        if episode["id"] in before:
-            paired.add(before[episode["id"]], episode["success"], 1)
-    return paired.figures() if paired.a.rows else None
+def _folders(repeats: Any) -> list[RunFolder]:
+    runs = repeats if isinstance(repeats, list | tuple) else [repeats]
+    if not runs or not all(isinstance(run, Evaluation | str | os.PathLike) for run in runs):
+        raise DataError(
+            f"compare takes evaluations, folders, lists of those or one dict; got {repeats!r:.60}"
+        )
+    return [RunFolder(run.folder if isinstance(run, Evaluation) else run) for run in runs]
 
 
-def _table_row(
-    name: str, figures: dict[str, Any], metric: str = "", change: str = "difference"
-) -> tuple[str, ...]:
-    return (
-        name,
-        cells(figures["a"], metric)[0],
-        cells(figures["b"], metric)[0],
-        *cells(figures["difference"], change),
-    )
+def _read(
+    folders: list[RunFolder], questions: dict[str, str], effects: dict[str, Any] | None
+) -> dict[str, _Row]:
+    """Pools the folders. `effects` is given if the runs' rules differ, and their calls are matched anew."""
+    rows: dict[str, _Row] = {}
+    for folder in folders:
+        for record in folder.counted():
+            name = record["id"]
+            if effects is None:
+                record = completed(record)
+            else:
+                record = completed(matched_as_written(record), effects.get(name))
+            if questions.setdefault(name, question := _question(record)) != question:
+                kind, what = (
+                    ("row", "another query or answer") if "turns" in record else ("task", "other fields")
+                )
+                raise DataError(f"the runs used different data: {kind} {name!r} has {what} in {folder.path}")
+            if name not in rows:
+                rows[name] = row = _Row(record["category"], index=record["index"])
+                row.turns = [(turn["query"], Scores()) for turn in record.get("turns", ())]
+                row.turns = row.turns or [(record["timeline"][0]["text"], row)]
+            rows[name].repeats += 1
+            rows[name].add(record_counts(record))
+            for turn, (_, scores) in zip(record.get("turns", ()), rows[name].turns, strict=False):
+                scores.add(turn_counts(turn))
+        for episode in folder.read(EPISODES) if effects is None else ():
+            if episode["id"] in rows:
+                rows[episode["id"]].add(record_counts(episode))
+    return rows
 
 
-def _turn_note(change: dict[str, Any], tense: str) -> str:
-    turn = f" turn {change['turn']}" if change["turn"] > 1 else ""
-    return f"{turn} ({tense} {change['failure']}{', a wrong write' * change['wrong_write']})"
+def _question(record: Record) -> str:
+    if "turns" not in record:
+        return record["task_sha256"]
+    asked = [(turn["query"], turn["after_results"], turn["expected"]) for turn in record["turns"]]
+    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
 
-def _task_note(change: dict[str, Any]) -> str:
-    return f" ({change['a']:.0%} to {change['b']:.0%})"
+def _table(runs: dict[str, list[_Row]], left_out: list[str]) -> Iterator[dict[str, Any]]:
+    """The lists of `runs` have the same rows in the same order."""
+    first, *_ = runs.values()
+    known = [known_metrics(rows) for rows in runs.values()]
+    unbounded = unbounded_metrics(row for rows in runs.values() for row in rows)
+    places: dict[str, list[int]] = defaultdict(list)
+    for place, row in enumerate(first):
+        if row.category is not None:
+            places[row.category].append(place)
+    for metric in [name for name in known[0] if name not in left_out and all(name in each for each in known)]:
+        for category, group in [(None, range(len(first))), *sorted(places.items())]:
+            before = [first[place].per_repeat(metric) for place in group]
+            for run, rows in runs.items():
+                counts = [rows[place].per_repeat(metric) for place in group]
+                is_share = metric not in unbounded
+                gain = (
+                    intervals.undefined() if rows is first else intervals.difference(before, counts, is_share)
+                )
+                line = {"metric": metric, "category": category, "run": run}
+                line |= estimate(metric, counts, unbounded)
+                yield line | {column: gain[key] for key, column in _DIFFERENCE.items()}
 
 
-def _listing(title: str, changes: list[dict[str, Any]], note: Callable[[dict[str, Any]], str]) -> str:
-    lines = [f"{title}: {len(changes):,}"]
-    for change in changes[:_MOST_ROWS_PRINTED]:
-        query = printable(" ".join(change["query"].split())[:60])
-        lines.append(f"  {printable(change['id'])}{note(change)}: {query}")
-    if len(changes) > _MOST_ROWS_PRINTED:
-        lines.append(f"  and {len(changes) - _MOST_ROWS_PRINTED:,} more")
-    return "\n".join(lines)
+def _first_and_last(table: list[dict[str, Any]], runs: int) -> dict[str, Any]:
+    """Each metric under its name, and the main one also under "overall" and "categories"."""
+    summary: dict[str, Any] = {"categories": {}}
+    for a, b in zip(table[::runs], table[runs - 1 :: runs], strict=True):
+        figures = {name: {key: line[key] for key in _DIFFERENCE} for name, line in (("a", a), ("b", b))}
+        figures["difference"] = _difference(b)
+        if a["category"] is None:
+            summary.setdefault("overall", figures)
+            summary[a["metric"]] = figures
+        elif a["metric"] == table[0]["metric"]:
+            summary["categories"][a["category"]] = figures
+    return summary
+
+
+def _difference(line: dict[str, Any]) -> intervals.Estimate:
+    return {key: line[column] for key, column in _DIFFERENCE.items()}
+
+
+def _paired_cells(line: dict[str, Any]) -> tuple[str, ...]:
+    return cells(line, line["metric"])[0], *cells(_difference(line), line["metric"], "+")[:2]
+
+
+def _changes(before: _Row, after: _Row, on_tasks: bool) -> Iterator[tuple[str, dict[str, Any]]]:
+    success, writes = ("success", "wrong_writes") if on_tasks else ("exact_match", "wrong_write_rate")
+    for number, ((_, old), (query, new)) in enumerate(zip(before.turns, after.turns, strict=True), 1):
+        for metric, rose, fell in (success, "fixed", "broken"), (writes, "now_harmful", "now_harmless"):
+            if not (old[metric][1] and new[metric][1]):
+                continue
+            a, b = (scores[metric][0] / scores[metric][1] for scores in (old, new))
+            if a == b:
+                continue
+            kind, change = rose if b > a else fell, {"query": query, "a": a, "b": b}
+            if on_tasks:
+                yield kind, change
+                continue
+            failed = old if kind == "fixed" else new
+            failure = max((name for name in failed.counts if "/" in name), key=failed.__getitem__)
+            how = {"failure": failure.removeprefix("failures/"), "wrong_write": bool(failed[writes][0])}
+            yield kind, {"turn": number} | change | how
+            break  # a turn that is fixed or broken is not also listed for its harm
+
+
+def _change_text(change: dict[str, Any], kind: str) -> str:
+    is_plain = "turn" in change and {change["a"], change["b"]} == {0, 1}
+    notes = [] if is_plain else [f"{change['a']:.0%} to {change['b']:.0%}"]
+    if "turn" in change:
+        notes.append(f"{'was' if kind == 'fixed' else 'now'} {change['failure']}")
+        notes += ["a wrong write"] * change["wrong_write"]
+    turn = f" turn {change['turn']}" if change.get("turn", 1) > 1 else ""
+    query = printable(" ".join(change["query"].split())[:60])
+    return f"  {printable(change['id'])}{turn} ({', '.join(notes)}): {query}"

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 from needle.errors import DataError
 from needle.training.evaluation.scoring import FAILURES
 
-MAX_SAMPLES = 1_024  # of one task
+MAX_SAMPLES = 1_024  # of one row or task
 
 
 def _known_failure(name: str) -> str:
@@ -28,16 +28,12 @@ def _consistent(counts: list[int]) -> list[int]:
     return counts
 
 
-def _all_or_no_values(estimate: dict[str, Any]) -> dict[str, Any]:
-    if len({estimate[key] is None for key in ("value", "low", "high")}) > 1:
-        raise ValueError("a value needs both ends of its interval")
-    return estimate
-
-
 _Text = InstanceOf[str]  # pydantic's own `str` refuses half of a surrogate pair, which a record may hold.
 _Count = Annotated[int, Field(ge=0, lt=2**32)]
 _Probability = Annotated[float, Field(gt=-1e-6, lt=1 + 1e-6)]  # The margin allows for rounding.
 _Failure = Annotated[str, AfterValidator(_known_failure)]
+_Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
+_Finite = Annotated[float, Field(allow_inf_nan=False)]
 
 
 class _Data(TypedDict):
@@ -54,6 +50,7 @@ class _CommonOptions(TypedDict):
 
 class _Options(_CommonOptions):
     episodes: bool
+    samples: NotRequired[_Samples | None]
 
 
 class _CommonSettings(TypedDict):
@@ -61,6 +58,7 @@ class _CommonSettings(TypedDict):
     data: _Data
     rows: _Count
     environments: list[dict[str, Any]]
+    metrics: NotRequired[dict[str, str]]
 
 
 class SettingsFile(_CommonSettings):
@@ -95,18 +93,20 @@ class _ScoredTurn(TypedDict):
     ]
 
 
-class RecordLine(TypedDict):
+class _Line(TypedDict):
     index: _Count
     id: _Text
+    metrics: NotRequired[dict[str, list[_Finite | None]]]
+
+
+class RecordLine(_Line):
     category: _Text | None
     tools: list[_Text]
     read_only: NotRequired[list[_Text]]
     turns: Annotated[list[_ScoredTurn], Field(min_length=1)]
 
 
-class EpisodeLine(TypedDict):
-    index: _Count
-    id: _Text
+class EpisodeLine(_Line):
     queries: list[_Text]
     success: bool
     right_results: bool
@@ -117,65 +117,9 @@ class EpisodeLine(TypedDict):
     stop_reasons: list[_Text]
 
 
-class _StoredEstimate(TypedDict):
-    value: float | None
-    low: float | None
-    high: float | None
-    n: _Count
-
-
-class _FailureEstimate(_StoredEstimate):
-    count: _Count
-
-
-_CheckedEstimate = Annotated[_StoredEstimate, AfterValidator(_all_or_no_values)]
-
-
-class _Figures(TypedDict):
-    """The metrics of the whole run, of a category or of a tool."""
-
-    failures: dict[_Failure, Annotated[_FailureEstimate, AfterValidator(_all_or_no_values)]]
-    exact_match: _CheckedEstimate
-    tool_name_accuracy: _CheckedEstimate
-    argument_precision: _CheckedEstimate
-    argument_recall: _CheckedEstimate
-    false_call_rate: _CheckedEstimate
-    missed_call_rate: _CheckedEstimate
-    format_failure_rate: _CheckedEstimate
-    invalid_call_rate: _CheckedEstimate
-    wrong_write_rate: NotRequired[_CheckedEstimate]
-    wrong_read_rate: NotRequired[_CheckedEstimate]
-    auroc: _CheckedEstimate
-    calibration_error: _CheckedEstimate
-
-
-class _ReliabilityBin(TypedDict):
-    confidence: _Probability
-    accuracy: _CheckedEstimate
-
-
-class _ToolPair(TypedDict):
-    expected: _Text | None
-    predicted: _Text | None
-    count: _Count
-
-
-class SummaryFile(TypedDict):
-    complete: bool
-    rows: _Count
-    turns: _Count
-    overall: _Figures
-    category_mean: _CheckedEstimate | None
-    episodes: dict[str, _CheckedEstimate] | None
-    categories: dict[_Text, _Figures]
-    tools: dict[_Text, _Figures]
-    reliability: list[_ReliabilityBin]
-    confusion: list[_ToolPair]
-
-
 class _TaskOptions(_CommonOptions):
     environment: _Text
-    samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
+    samples: _Samples
 
 
 class TaskSettingsFile(_CommonSettings):
@@ -214,9 +158,7 @@ def _begins_with_the_user(timeline: list[dict[str, Any]]) -> list[dict[str, Any]
     return timeline
 
 
-class _PlayedEpisode(TypedDict):
-    index: _Count
-    id: _Text
+class _PlayedEpisode(_Line):
     sample: _Count
     category: _Text | None
     success: bool
@@ -234,7 +176,7 @@ class _PlayedEpisode(TypedDict):
 
 
 class TaskEpisodeLine(_PlayedEpisode):
-    reward: Annotated[float, Field(allow_inf_nan=False)]
+    reward: _Finite
     stop_reasons: Annotated[list[_Text], Field(min_length=1)]
     row: InstanceOf[dict]
 
@@ -244,42 +186,11 @@ class _FailedEpisode(_PlayedEpisode):
     stop_reasons: list[_Text]
 
 
-class UnscoredLine(TypedDict):
-    index: _Count
-    id: _Text
+class UnscoredLine(_Line):
     unit: Literal["row", "episode"]
     cause: Literal["environment_fault", "endpoint_error"]
     error: _Text
     failed_episode: NotRequired[_FailedEpisode]  # its record, if it counts as a failure
-
-
-class _ToolCounts(TypedDict):
-    calls: _Count
-    errors: _Count
-
-
-class _TaskFigures(TypedDict):
-    mean_reward: _StoredEstimate
-    success: _StoredEstimate
-    steps: _StoredEstimate
-    tool_errors: _StoredEstimate
-    tool_error_rate: _StoredEstimate
-    success_unasked: NotRequired[_CheckedEstimate]
-    wrong_writes: NotRequired[_CheckedEstimate]
-    questions: NotRequired[_CheckedEstimate]
-    right_writes_questioned: NotRequired[_CheckedEstimate]
-    false_answers: NotRequired[_CheckedEstimate]
-
-
-class TaskSummaryFile(TypedDict):
-    complete: bool
-    tasks: _Count
-    episodes: _Count
-    samples: _Count
-    overall: _TaskFigures
-    categories: dict[_Text, _TaskFigures]
-    stop_reasons: dict[_Text, _Count]
-    tools: dict[_Text, _ToolCounts]
 
 
 def check_fields(content: dict[str, Any], schema: type, where: str) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,8 @@ from needle.training.evaluation.file_schemas import (
     EpisodeLine,
     RecordLine,
     SettingsFile,
-    SummaryFile,
     TaskEpisodeLine,
     TaskSettingsFile,
-    TaskSummaryFile,
     UnscoredLine,
     check_fields,
 )
@@ -27,7 +25,7 @@ from needle.training.evaluation.unscored import FAULT
 from needle.training.run_folders import is_empty_folder, sole_writer
 
 FORMAT, TASK_FORMAT = "needle-evaluation", "needle-task-evaluation"
-VERSION = 1
+VERSION = 2  # the latest; only a run on rows with several samples needs more than version 1
 SCORING = 2  # the version of the rules that make the scores; a run that does not state it has version 1
 SETTINGS, SUMMARY, REPORT = "settings.json", "summary.json", "report.html"
 RECORDS, EPISODES = "records.jsonl", "episodes.jsonl"
@@ -39,8 +37,6 @@ _LINE_SCHEMAS = {
     TASK_EPISODES: TaskEpisodeLine,
     UNSCORED: UnscoredLine,
 }
-
-Upgrade = Callable[["RunFolder"], None]  # gives the records of a run the scores of today's rules
 
 
 def is_task_run(settings: dict[str, Any]) -> bool:
@@ -58,7 +54,7 @@ def first_difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
     # The same weights may have another name on another machine.
     if old["weights"] | {"name": None} != new["weights"] | {"name": None}:
         return f"other weights ({json.dumps(old['weights'])}, not {json.dumps(new['weights'])})"
-    if old["data"]["sha256"] != new["data"]["sha256"]:
+    if old["data"] | {"source": None} != new["data"] | {"source": None}:
         return f"other data (its rows, tools or system prompt differ; it read {old['data']['source']})"
     if scoring_of(old) != scoring_of(new):
         release = "an earlier" if scoring_of(old) < scoring_of(new) else "a later"
@@ -77,8 +73,16 @@ def record_files(settings: dict[str, Any]) -> tuple[str, ...]:
     return (RECORDS, EPISODES) if settings["options"]["episodes"] else (RECORDS,)
 
 
-def records_per_row(settings: dict[str, Any]) -> int:
-    return settings["options"]["samples"] if is_task_run(settings) else 1
+def samples_of(settings: dict[str, Any]) -> int:
+    return settings["options"].get("samples") or 1
+
+
+def _unrecorded(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """Those of the `new` options that a run with earlier scores has not recorded, and so takes on."""
+    names = ["scoring", "code", "read_only"]
+    if len({options.get("environment", "").partition(" (code ")[0] for options in (old, new)}) == 1:
+        names.append("environment")  # the hash of its code was made in another way
+    return {name: new[name] for name in names if name in new}
 
 
 def _line(record: dict[str, Any]) -> str:
@@ -96,7 +100,7 @@ class RunFolder:
     def settings(self) -> dict[str, Any]:
         if not (self.path / SETTINGS).is_file():
             raise DataError(f"{self.path} is not an evaluation run: it has no {SETTINGS}")
-        settings = self._read_json(SETTINGS)
+        settings = _parse((self.path / SETTINGS).read_bytes(), str(self.path / SETTINGS))
         if settings.get("format") not in (FORMAT, TASK_FORMAT):
             raise DataError(f"{self.path} is not an evaluation run: its {SETTINGS} is another program's")
         version = settings.get("version")
@@ -111,18 +115,6 @@ class RunFolder:
         )
         return settings
 
-    def summary(self) -> dict[str, Any] | None:
-        """The stored summary, or None if the run has not finished."""
-        if not (self.path / SUMMARY).exists():
-            return None
-        schema = TaskSummaryFile if is_task_run(self.settings()) else SummaryFile
-        try:
-            summary = self._read_json(SUMMARY)
-            check_fields(summary, schema, str(self.path / SUMMARY))
-        except DataError as error:
-            raise DataError(f"{error}; remove it, and it is computed again from the records") from None
-        return summary
-
     def refuse_foreign(self) -> None:
         """Raises an error unless the path is unused, an empty folder or an evaluation run."""
         if (self.path / SETTINGS).exists():
@@ -131,21 +123,22 @@ class RunFolder:
             raise DataError(f"{self.path} exists and is not an evaluation run: choose a new or empty folder")
 
     @contextmanager
-    def writing(self, settings: dict[str, Any], upgrade: Upgrade | None = None) -> Iterator[None]:
+    def writing(
+        self, settings: dict[str, Any], upgrade: Callable[["RunFolder"], None] | None = None
+    ) -> Iterator[None]:
         """Starts or resumes the run that `settings` describe, and locks the folder against other writers.
 
         A run that was scored by earlier rules resumes only if there is an `upgrade` for it.
         """
         self.refuse_foreign()
         with sole_writer(self.path):
-            stored = {"format": settings["format"], "version": VERSION, **settings}
+            stored = settings
             if (self.path / SETTINGS).exists() and not self._is_blank():
                 stored = self.settings()
                 if scoring_of(stored) >= SCORING:
                     upgrade = None
-                elif upgrade:  # such a run has not recorded these, so it takes on today's
-                    unrecorded = "scoring", "code", "read_only"
-                    stored["options"] |= {name: settings["options"][name] for name in unrecorded}
+                elif upgrade:
+                    stored["options"] |= _unrecorded(stored["options"], settings["options"])
                 if difference := first_difference(stored, settings):
                     resume = resuming_advice(stored["weights"], settings["weights"])
                     raise DataError(
@@ -157,10 +150,16 @@ class RunFolder:
                     entry for entry in settings["environments"] if entry not in stored["environments"]
                 ]
             self.write_json(SETTINGS, stored)
-            if (self.path / UNSCORED).exists():  # these are about to be tried again
-                for name in SUMMARY, REPORT, UNSCORED:
-                    (self.path / name).unlink(missing_ok=True)
             yield
+
+    def forget_unscored(self) -> None:
+        """Those rows are about to be tried again."""
+        if (self.path / UNSCORED).exists():
+            self._remove(SUMMARY, REPORT, UNSCORED)
+
+    def _remove(self, *names: str) -> None:
+        for name in names:
+            (self.path / name).unlink(missing_ok=True)
 
     def _is_blank(self) -> bool:
         """A run that stopped before its first record, as after a mistyped URL, may get new settings."""
@@ -176,15 +175,15 @@ class RunFolder:
                 check_fields(record, _LINE_SCHEMAS[name], where)
                 yield record
 
-    def counted_episodes(self) -> Iterator[dict[str, Any]]:
-        """The episodes of a run on tasks that have a reward, and those that count as failures without one."""
-        yield from self.read(TASK_EPISODES)
+    def counted(self) -> Iterator[dict[str, Any]]:
+        """The records of the rows or the tasks, with the episodes that count as failures without a reward."""
+        yield from self.read(record_files(self.settings())[0])
         yield from (entry["failed_episode"] for entry in self.read(UNSCORED) if "failed_episode" in entry)
 
     def recorded(self, name: str) -> np.ndarray:
         """bool [rows of the data * samples]: whether each has a record in the file `name`."""
         settings = self.settings()
-        done = np.zeros(settings["data"]["rows"] * records_per_row(settings), bool)
+        done = np.zeros(settings["data"]["rows"] * samples_of(settings), bool)
         for record in self.read(name):
             if record["index"] not in range(len(done)) or done[record["index"]]:
                 raise DataError(
@@ -192,62 +191,45 @@ class RunFolder:
                     f"or is not in the data that {SETTINGS} describes"
                 )
             done[record["index"]] = True
-        if done.sum() > settings["rows"] * records_per_row(settings):
+        if done.sum() > settings["rows"] * samples_of(settings):
             raise DataError(f"{self.path / name} is damaged: it has more rows than {SETTINGS} gives the run")
         return done
 
     def records_left(self) -> int:
         """How many rows or episodes have yet to be scored. An environment's fault settles its episode."""
-        settings = self.settings()
-        done = min(int(self.recorded(name).sum()) for name in record_files(settings))
-        faults = sum(entry["cause"] == FAULT for entry in self.read(UNSCORED))
-        return settings["rows"] * records_per_row(settings) - done - faults
-
-    def without_unscored(self, records: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-        """The records that have a score. The others are written to UNSCORED as they come."""
-        with ExitStack() as stack:
-            write = None
-            for record in records:
-                if "cause" not in record:
-                    yield record
-                    continue
-                write = write or stack.enter_context(self._appending(UNSCORED))
-                write(record)
+        settings, unscored = self.settings(), list(self.read(UNSCORED))
+        planned = settings["rows"] * samples_of(settings)
+        done, name = min((int(self.recorded(name).sum()), name) for name in record_files(settings))
+        if done + len(unscored) < planned and (self.path / SUMMARY).exists():  # every row had been tried
+            raise DataError(
+                f"{self.path / name} is damaged: it has {done:,} of the run's {planned:,} rows; "
+                "run the same command again to score the rest"
+            )
+        return planned - done - sum(entry["cause"] == FAULT for entry in unscored)
 
     def append(self, name: str, records: Iterable[dict[str, Any]]) -> None:
-        with self._appending(name) as write:
-            for record in records:
-                write(record)
-
-    def rewrite(self, name: str, records: Iterable[dict[str, Any]]) -> None:
-        """Replaces all the records in the file `name`. The summary and the report are then out of date."""
-        for derived in SUMMARY, REPORT:
-            (self.path / derived).unlink(missing_ok=True)
-        self.write_text(name, "".join(map(_line, records)))
-
-    @contextmanager
-    def _appending(self, name: str) -> Iterator[Callable[[dict[str, Any]], None]]:
+        """Writes each record as it comes: to the file `name`, or to UNSCORED if it has a "cause"."""
+        self._remove(SUMMARY, REPORT)
         size, line = 0, b"\n"
         for line in self._whole_lines(name):
             size += len(line)
         with (self.path / name).open("ab") as file:
-
-            def write(record: dict[str, Any]) -> None:
-                file.write(_encode(_line(record)))
-                file.flush()
-
             file.truncate(size)
-            if not line.endswith(b"\n"):
-                file.write(b"\n")
-            yield write
+            file.write(b"" if line.endswith(b"\n") else b"\n")
+        for record in records:
+            with (self.path / (UNSCORED if "cause" in record else name)).open("ab") as file:
+                file.write(_encode(_line(record)))
+
+    def rewrite(self, name: str, records: Iterable[dict[str, Any]]) -> None:
+        """Replaces all the records in the file `name`, or changes nothing if `records` raises an error."""
+        text = "".join(map(_line, records))
+        self._remove(SUMMARY, REPORT)
+        self.write_text(name, text)
 
     def _whole_lines(self, name: str) -> Iterator[bytes]:
         if (self.path / name).exists():
             with (self.path / name).open("rb") as lines:
                 yield from (line for line in lines if line.endswith(b"\n") or _is_json(line))
-
-    def _read_json(self, name: str) -> dict[str, Any]:
-        return _parse((self.path / name).read_bytes(), str(self.path / name))
 
     def write_json(self, name: str, content: dict[str, Any]) -> None:
         self.write_text(name, json.dumps(content, ensure_ascii=False, indent=1, allow_nan=False) + "\n")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import product
 from math import hypot, inf, sqrt
 from statistics import NormalDist, fmean
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import stdtrit
@@ -27,13 +27,14 @@ def undefined(n: int = 0) -> Estimate:
 
 
 def _estimate(
-    value: float, low: float, high: float, n: int, floor: float = 0.0, ceiling: float = 1.0
+    value: float, low: float, high: float, n: float, floor: float = 0.0, ceiling: float = 1.0
 ) -> Estimate:
     figures = {"value": value, "low": max(floor, low), "high": min(ceiling, high)}
-    return {name: round(float(figure), 6) for name, figure in figures.items()} | {"n": n}
+    # Adding 0 turns -0.0 into 0.0.
+    return {name: round(float(figure), 6) + 0.0 for name, figure in figures.items()} | {"n": round(n)}
 
 
-def wilson(share: float, effective_n: float, n: int) -> Estimate:
+def wilson(share: float, effective_n: float, n: float) -> Estimate:
     pull = _Z**2 / effective_n
     centre = (share + pull / 2) / (1 + pull)
     reach = sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
@@ -46,12 +47,19 @@ class Ratio:
 
     rows: int = 0
     hits: float = 0  # a trial may be a partial hit, such as a reward of 0.5
-    trials: int = 0
+    trials: float = 0  # a mean over repeats need not be whole
     hits_squared: float = 0
-    trials_squared: int = 0
+    trials_squared: float = 0
     products: float = 0
 
-    def add(self, hits: float, trials: int) -> None:
+    @classmethod
+    def of(cls, rows: Iterable[tuple[float, float]]) -> Self:
+        ratio = cls()
+        for hits, trials in rows:
+            ratio.add(hits, trials)
+        return ratio
+
+    def add(self, hits: float, trials: float) -> None:
         self.rows += trials > 0
         self.hits += hits
         self.trials += trials
@@ -85,28 +93,26 @@ class Ratio:
         return _estimate(self.hits / self.trials, centre - reach, centre + reach, self.trials, floor=-1.0)
 
 
-def proportion(rows: Iterable[tuple[float, int]]) -> Estimate:
+def proportion(rows: Iterable[tuple[float, float]]) -> Estimate:
     """The share of hits, from each row's hits and trials."""
-    ratio = Ratio()
-    for hits, trials in rows:
-        ratio.add(hits, trials)
-    return ratio.proportion()
+    return Ratio.of(rows).proportion()
 
 
-def mean(rows: Sequence[tuple[float, int]], floor: float = -inf) -> Estimate:
+def mean(rows: Sequence[tuple[float, float]], is_count: bool = False) -> Estimate:
     """The mean of values with no upper bound, from each row's sum and count of them.
 
     The interval is Student's, on the variance between rows. A single row has none.
     """
+    rows = [row for row in rows if row[1]]
     n = sum(count for _, count in rows)
     if not n:
         return undefined()
     value = sum(total / n for total, _ in rows)
     if len(rows) < 2:
-        return undefined(n) | {"value": round(value, 6)}
+        return undefined(round(n)) | {"value": round(value, 6)}
     error = hypot(*(total - value * count for total, count in rows)) / n * sqrt(len(rows) / (len(rows) - 1))
     reach = float(stdtrit(len(rows) - 1, 0.975)) * error
-    return _estimate(value, value - reach, value + reach, n, floor, ceiling=inf)
+    return _estimate(value, value - reach, value + reach, n, 0.0 if is_count else -inf, inf)
 
 
 def mean_of(estimates: Sequence[Estimate]) -> Estimate:
@@ -117,15 +123,24 @@ def mean_of(estimates: Sequence[Estimate]) -> Estimate:
     return _estimate(mean, mean - below, mean + above, sum(estimate["n"] for estimate in estimates))
 
 
-def difference_of(a: Estimate, b: Estimate) -> Estimate:
-    """`b` minus `a`, for proportions whose trials cannot be paired. MOVER combines their intervals."""
-    n = min(a["n"], b["n"])
-    if not n:
+def difference(
+    a: Sequence[tuple[float, float]], b: Sequence[tuple[float, float]], is_share: bool = True
+) -> Estimate:
+    """`b` minus `a`, from the total and the trials that each has on the same rows.
+
+    A row's gain is its total in `b` minus that in `a`. Where the runs have different trials, such as the
+    arguments that each wrote, the gain is the row's first-order effect on the difference (the delta method).
+    """
+    (total_a, trials_a), (total_b, trials_b) = np.array(a, float).T, np.array(b, float).T  # each [rows]
+    if not trials_a.sum() or not trials_b.sum():
         return undefined()
-    gain = b["value"] - a["value"]
-    below = hypot(b["value"] - b["low"], a["high"] - a["value"])
-    above = hypot(b["high"] - b["value"], a["value"] - a["low"])
-    return _estimate(gain, gain - below, gain + above, n, floor=-1.0)
+    trials = (trials_a + trials_b) / 2
+    gains = np.zeros(len(trials))
+    for sign, total, own in (-1, total_a, trials_a), (1, total_b, trials_b):
+        value = total.sum() / own.sum()
+        gains += sign * (value * trials + (total - value * own) * trials.sum() / own.sum())
+    rows = list(zip(gains.tolist(), trials.tolist(), strict=True))
+    return Ratio.of(rows).difference() if is_share else mean(rows)
 
 
 def auroc(confidence: np.ndarray, correct: np.ndarray, row: np.ndarray) -> Estimate:

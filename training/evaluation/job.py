@@ -1,13 +1,12 @@
-"""What every kind of evaluation has in common: a model, a choice of rows, and a folder for the records."""
+"""Runs an evaluation of any kind: chooses the rows, plays those that have no record, and stores each."""
 
-import hashlib
-import json
 import os
 import shutil
 import tempfile
+import warnings
 import weakref
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +16,30 @@ from tqdm.auto import tqdm
 from needle.agent.backends.protocol import Backend, TurnOptions
 from needle.agent.results import MAX_RESULT_CHARS, jsonable
 from needle.agent.retrieval import Selector
-from needle.training.evaluation.folder import RECORDS, SCORING, RunFolder, Upgrade
+from needle.errors import DataError
+from needle.training.code_identity import code_identity
+from needle.training.evaluation.earlier_runs import completed
+from needle.training.evaluation.folder import EPISODES, RECORDS, SCORING, SETTINGS, RunFolder
+from needle.training.evaluation.metrics import Metrics, measure
+from needle.training.evaluation.result import Evaluation
+from needle.training.evaluation.scores import Record
 from needle.training.run_folders import environment
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that differs between a run on rows and a run on tasks."""
+
+    format: str
+    sha256: str  # of the data
+    options: dict[str, Any]  # those that only this kind of run has
+    draws: np.ndarray  # [rows]: each row's random sort key
+    strata: np.ndarray | None  # [rows]: each stratum gets an equal share of a limit
+    rows: Sequence[Mapping[str, Any]]  # as the user gave them, for the user's metrics
+    # For each file of records, what plays the samples that are true in bool [rows, samples].
+    # The "index" of a record is its row's number * samples + its sample's number.
+    players: dict[str, Callable[[np.ndarray], Generator[Record, None, None]]]
+    upgrade: Callable[[RunFolder], None]  # gives the records of an earlier release today's scores
 
 
 @dataclass(frozen=True)
@@ -27,21 +48,42 @@ class Job:
     backend: Backend
     selector: Selector
     options: TurnOptions
+    metrics: Metrics
+    samples: int
     tool_timeout: float | None
     max_result_chars: int
     system: str | None
     limit: int | None
+    seed: int  # of the limit; that of sampling is in `options`
     shard: tuple[int, int] | None
     constrained: bool
     quantize: str | None
     out: str | os.PathLike[str] | None
     progress: bool
 
-    def choose(self, draws: np.ndarray, strata: np.ndarray | None) -> np.ndarray:
-        """bool [rows]: the rows to run, from each row's `draw`. Each stratum gets an equal share of a limit.
+    def run(self, plan: Plan) -> Evaluation:
+        chosen = self._choose(plan.draws, plan.strata)
+        folder = RunFolder(tempfile.mkdtemp(prefix="needle-eval-") if self.out is None else self.out)
+        if self.out is None:
+            weakref.finalize(folder, shutil.rmtree, folder.path, ignore_errors=True)
+        with folder.writing(self._settings(plan, chosen), plan.upgrade):
+            self._measure_stored(folder, plan)
+            folder.forget_unscored()
+            for name, play in plan.players.items():
+                left = chosen[:, None] & ~folder.recorded(name).reshape(-1, self.samples)
+                if left.any():
+                    with closing(play(left)) as records, self._bar(records, name, chosen, left) as bar:
+                        folder.append(name, bar if name == EPISODES else self._measure_new(bar, plan))
+            return Evaluation.finish(folder)
 
-        A larger sample contains every smaller one with the same seed.
-        """
+    def _bar(self, records: Iterable[Record], name: str, chosen: np.ndarray, left: np.ndarray) -> Any:
+        total, unit = int(chosen.sum()) * self.samples, "row" if name == RECORDS else "episode"
+        done = total - int(left.sum())
+        # Rows finish in bursts, so the mean rate predicts the time left better than the recent one.
+        return tqdm(records, total=total, initial=done, unit=unit, smoothing=0, disable=not self.progress)
+
+    def _choose(self, draws: np.ndarray, strata: np.ndarray | None) -> np.ndarray:
+        """bool [rows]: the rows to run. A larger limit contains every smaller one with the same seed."""
         order = np.argsort(draws)
         if strata is not None:
             rank = np.empty(len(draws), int)
@@ -54,64 +96,70 @@ class Job:
         chosen[sample[self.shard[0] - 1 :: self.shard[1]] if self.shard else sample] = True
         return chosen
 
-    @contextmanager
-    def folder(
-        self, run_format: str, sha256: str, chosen: np.ndarray, upgrade: Upgrade | None = None, **own: Any
-    ) -> Iterator[RunFolder]:
-        """Starts or resumes the run. `own` are the options that only this kind of run has."""
-        is_named = isinstance(self.data, str | os.PathLike)
-        source = os.fspath(self.data) if is_named else "rows given in Python"
-        sampling = self.options.sampling
-        settings = {
-            "format": run_format,
+    def _measure_stored(self, folder: RunFolder, plan: Plan) -> None:
+        """A metric may read anything, so no stored value is trusted: each command works them out anew."""
+        settings, name = folder.settings(), next(iter(plan.players))
+        earlier = settings.pop("metrics", {})
+        if not earlier and not self.metrics:
+            return
+        folder.rewrite(name, (self._measured(record, plan) for record in folder.read(name)))
+        code = {name: code_identity(function) for name, function in self.metrics.items()}
+        folder.write_json(SETTINGS, settings | ({"metrics": code} if code else {}))
+        if dropped := ", ".join(name for name in earlier if name not in code):
+            warnings.warn(
+                f"{folder.path} no longer has {dropped}: give a metric again to keep it", stacklevel=1
+            )
+
+    def _measure_new(self, records: Iterable[Record], plan: Plan) -> Iterator[Record]:
+        for record in records:
+            try:
+                if "failed_episode" in record:
+                    record["failed_episode"] = self._measured(record["failed_episode"], plan)
+                elif "cause" not in record:
+                    record = self._measured(record, plan)
+            except DataError:
+                yield record  # the model's work is stored, although the metric stops the run
+                raise
+            yield record
+
+    def _measured(self, record: Record, plan: Plan) -> Record:
+        record.pop("metrics", None)
+        if self.metrics:
+            record["metrics"] = measure(
+                self.metrics, plan.rows[record["index"] // self.samples], completed(record)
+            )
+        return record
+
+    def _settings(self, plan: Plan, chosen: np.ndarray) -> dict[str, Any]:
+        source = os.fspath(self.data) if isinstance(self.data, str | os.PathLike) else "rows given in Python"
+        options, chars = self.options, self.max_result_chars
+        return {
+            "format": plan.format,
+            "version": 2 if RECORDS in plan.players and self.samples > 1 else 1,
             "weights": self.backend.identity,
-            "data": {"source": source, "rows": len(chosen), "sha256": sha256},
+            "data": {"source": source, "rows": len(chosen), "sha256": plan.sha256},
             "options": {
                 "scoring": SCORING,  # as an option, it also keeps an earlier Needle from adding to the run
                 "system": self.system,
                 "limit": self.limit,
-                "seed": self.options.seed,
+                "seed": self.seed,
                 "shard": self.shard and list(self.shard),
-                **own,
+                **plan.options,
                 "constrained": self.constrained,
                 "quantize": self.quantize,
-                "max_new_tokens": self.options.max_new_tokens,
+                "max_new_tokens": options.max_new_tokens,
                 # A default is stored as null, so that it matches runs that have no such key.
-                "temperature": sampling.temperature or None,
-                "top_k": sampling.top_k,
-                "top_p": sampling.top_p,
-                "candidates": self.options.candidates,
-                "thinking_budget": self.options.thinking_budget or None,
+                "sampling_seed": None if options.seed == self.seed else options.seed,
+                "temperature": options.sampling.temperature or None,
+                "top_k": options.sampling.top_k,
+                "top_p": options.sampling.top_p,
+                "candidates": options.candidates,
+                "thinking_budget": options.thinking_budget or None,
                 "tool_timeout": jsonable(self.tool_timeout),  # it may be infinite
-                "max_result_chars": None
-                if self.max_result_chars == MAX_RESULT_CHARS
-                else self.max_result_chars,
+                "max_result_chars": None if chars == MAX_RESULT_CHARS else chars,
                 "max_tools": self.selector.max_tools,
                 "pinned_tools": list(self.selector.pinned_tools) or None,
             },
             "rows": int(chosen.sum()),
             "environments": [environment()],
         }
-        folder = RunFolder(tempfile.mkdtemp(prefix="needle-eval-") if self.out is None else self.out)
-        if self.out is None:
-            weakref.finalize(folder, shutil.rmtree, folder.path, ignore_errors=True)
-        with folder.writing(settings, upgrade):
-            yield folder
-
-    def record(
-        self, folder: RunFolder, name: str, records: Iterable[dict[str, Any]], total: int, left: int
-    ) -> None:
-        if not left:
-            return
-        unit = "row" if name == RECORDS else "episode"
-        # Rows finish in bursts, so the mean rate predicts the time left better than the recent one.
-        bar = tqdm(
-            records, total=total, initial=total - left, unit=unit, smoothing=0, disable=not self.progress
-        )
-        with bar:
-            folder.append(name, folder.without_unscored(bar))
-
-
-def draw(seed: int, row_id: str) -> int:
-    """A row's random sort key for sampling. It does not depend on the other rows in the data."""
-    return int.from_bytes(hashlib.blake2b(json.dumps([seed, row_id]).encode(), digest_size=8).digest())

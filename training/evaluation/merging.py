@@ -5,19 +5,14 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from needle.errors import DataError
 from needle.training.evaluation.folder import (
-    SETTINGS,
     UNSCORED,
     RunFolder,
     first_difference,
     is_task_run,
     record_files,
-    records_per_row,
 )
-from needle.training.evaluation.loading import result_type
 from needle.training.evaluation.result import Evaluation
 
 
@@ -27,29 +22,27 @@ def merge(folders: Iterable[str | os.PathLike[str]], out: str | os.PathLike[str]
         raise DataError("merge takes a list of the shards' folders, not one path")
     shards = [RunFolder(folder) for folder in folders]
     settings = _whole_settings(shards)
-    _refuse_overlap(shards, settings)
+    for name in record_files(settings):
+        _refuse_overlap(shards, name)
     whole = RunFolder(out)
     with whole.writing(settings):
+        if whole.settings().get("metrics") != settings.get("metrics"):
+            raise DataError(f"{whole.path} holds a run with other metrics: choose another folder")
+        whole.forget_unscored()
         for name in record_files(settings):
             done = whole.recorded(name)
-            records = (record for shard in shards for record in shard.read(name))
+            records = (record for shard in shards for each in (name, UNSCORED) for record in shard.read(each))
             whole.append(name, (record for record in records if not done[record["index"]]))
-        if faults := [entry for shard in shards for entry in shard.read(UNSCORED)]:
-            done = whole.recorded(name)
-            whole.append(UNSCORED, (entry for entry in faults if not done[entry["index"]]))
-        return result_type(whole).finish(whole)
+        return Evaluation.finish(whole)
 
 
-def _refuse_overlap(shards: list[RunFolder], settings: dict[str, Any]) -> None:
-    for name in record_files(settings):
-        seen = np.zeros(settings["data"]["rows"] * records_per_row(settings), bool)
-        for shard in shards:
-            recorded = shard.recorded(name)
-            if recorded.shape != seen.shape:
-                raise DataError(f"{shard.path / SETTINGS} disagrees with {shards[0].path} on the data's size")
-            if (seen & recorded).any():
-                raise DataError(f"{shard.path / name} is damaged: it has rows that another shard has too")
-            seen |= recorded
+def _refuse_overlap(shards: list[RunFolder], name: str) -> None:
+    seen: set[int] = set()
+    for shard in shards:
+        indices = set(shard.recorded(name).nonzero()[0].tolist())
+        if seen & indices:
+            raise DataError(f"{shard.path / name} is damaged: it has rows that another shard has too")
+        seen |= indices
 
 
 def _whole_settings(shards: list[RunFolder]) -> dict[str, Any]:
@@ -65,7 +58,10 @@ def _whole_settings(shards: list[RunFolder]) -> dict[str, Any]:
         numbers[number] += 1
         counts.add(count)
         settings["options"]["shard"] = None
-        if difference := first_difference(settings, parts[0]):
+        difference = first_difference(settings, parts[0])
+        if settings.get("metrics") != parts[0].get("metrics"):
+            difference = difference or "other metrics, or other code for them"
+        if difference:
             raise DataError(f"{shard.path} does not belong with {shards[0].path}: it has {difference}")
         if left := shard.records_left():
             unit = "episodes" if is_task_run(settings) else "rows"

@@ -16,19 +16,18 @@ from needle.agent.decoding.response import without_internals
 from needle.agent.schema.callables import name_of
 from needle.errors import DataError
 from needle.training.evaluation import intervals
+from needle.training.evaluation.scores import OWN_METRICS, calls_in
 from needle.training.user_code import load_function
 
 Metrics = dict[str, Callable[[dict[str, Any], dict[str, Any]], Any]]
 Values = dict[str, list[float | None]]  # each metric's value on each turn of a row, or on one episode
 
-# Needle's own metrics, and the columns of `Evaluation.records`.
-_TAKEN_NAMES = """
-    exact_match tool_name_accuracy argument_precision argument_recall false_call_rate missed_call_rate
-    format_failure_rate invalid_call_rate wrong_write_rate wrong_read_rate auroc calibration_error failures
-    category_mean episode_success mean_reward success success_unasked wrong_writes questions false_answers
-    right_writes_questioned steps tool_errors tool_error_rate id turn sample category query correct failure
-    harm expected predicted text confidence error error_code decline candidates withdrawn_text reward
-    right_writes false_answer stop_reason
+# The other keys of a summary and of a comparison's, and the columns of `Evaluation.records`.
+_OTHER_KEYS = """
+    auroc calibration_error failures category_mean overall categories episodes runs rows tasks unpaired only_a
+    only_b same_scoring same_environment left_out id turn sample category query correct failure harm expected
+    predicted text confidence error error_code decline candidates withdrawn_text reward right_writes
+    false_answer stop_reason
 """
 
 
@@ -46,7 +45,7 @@ def load_metrics(sources: Any) -> Metrics:
     for name, function in named:
         if not isinstance(name, str) or not name.isidentifier():
             raise DataError(f'a metric cannot be called {name!r}: name it, as in metrics={{"short": ...}}')
-        if name in metrics or name in _TAKEN_NAMES.split():
+        if name in metrics or name in (*OWN_METRICS, *_OTHER_KEYS.split()):
             owner = "another metric" if name in metrics else "one of Needle's own figures"
             raise DataError(f"the metric {name!r} has the name of {owner}: rename it")
         metrics[name] = function
@@ -69,7 +68,7 @@ def measure(metrics: Metrics, row: Mapping[str, Any], record: dict[str, Any]) ->
         where, last = f"task {record['id']!r}", record["timeline"][-1]
         episode = record | {
             "messages": record.get("row", {}).get("messages", []),
-            "steps": [event for event in record["timeline"] if event["event"] == "call"],
+            "steps": calls_in(record),
             "answer": last.get("text", "") if record["stop_reasons"][-1:] == ["answered"] else "",
         }
         arguments = [(labels | dict(row), episode)]

@@ -10,11 +10,11 @@ from typing import Any
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
-from needle.training.evaluation.conduct import concern, with_findings
-from needle.training.evaluation.folder import EPISODES, RECORDS, UNSCORED, RunFolder
-from needle.training.evaluation.harm import WRONG_WRITE, turns_with_harm
-from needle.training.evaluation.scoring import predicted_calls
-from needle.training.evaluation.tables import cells, headline, label, task_headline, task_label
+from needle.training.evaluation.earlier_runs import completed
+from needle.training.evaluation.folder import EPISODES, UNSCORED, RunFolder, is_task_run
+from needle.training.evaluation.scores import Record
+from needle.training.evaluation.scoring import WRONG_WRITE, predicted_calls
+from needle.training.evaluation.tables import cells, headline, label, main_metrics, size_text
 from needle.training.evaluation.unscored import unscored_groups
 
 # These keep the page quick to open however large the run is. The folder's other files hold everything.
@@ -26,53 +26,54 @@ _EXCERPT = 1200
 
 
 def render_report(folder: RunFolder, summary: dict[str, Any]) -> str:
-    failed_episodes = (episode for episode in folder.read(EPISODES) if not episode["success"])
-    return _render(
-        "report.html.jinja",
-        folder,
-        summary=summary,
-        headline=headline(summary),
-        categories=list(summary["categories"].items()),
-        tools=sorted(summary["tools"].items(), key=lambda entry: -_failure_count(entry[1])),
-        matrix=_matrix(summary["confusion"]),
-        mixups=[pair for pair in summary["confusion"] if pair["expected"] != pair["predicted"]],
-        failures=_first_failures(folder.read(RECORDS)),
-        episodes=list(islice(failed_episodes, _FAILURES_PER_CLASS)),
-        failures_per_class=_FAILURES_PER_CLASS,
-    )
-
-
-def render_task_report(folder: RunFolder, summary: dict[str, Any]) -> str:
-    def notable() -> Iterable[dict[str, Any]]:
-        episodes = map(with_findings, folder.counted_episodes())
-        return (episode | {"row": None} for episode in episodes if concern(episode) is not None)
-
-    # If they do not all fit, one failure of each task says more than many failures of a few.
-    shown = heapq.nsmallest(
-        _SHOWN_EPISODES, notable(), lambda each: (concern(each), each["sample"], each["index"])
-    )
-    return _render(
-        "task_report.html.jinja",
-        folder,
-        summary=summary,
-        headline=task_headline(summary),
-        episodes=sorted(shown, key=lambda episode: (concern(episode), episode["index"])),
-        episode_count=sum(1 for _ in notable()),
-    )
-
-
-def _render(template: str, folder: RunFolder, **values: Any) -> str:
+    settings = folder.settings()
     loader = FunctionLoader(lambda name: (files(__package__) / name).read_text("utf-8"))
     jinja = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    jinja.filters.update(
-        label=label, task_label=task_label, cells=cells, excerpt=_excerpt, call=_call, json=_json
+    jinja.filters.update(label=label, cells=cells, excerpt=_excerpt, call=_call, json=_json)
+    template, details = ("timelines", _timelines) if is_task_run(settings) else ("turns", _turns)
+    return jinja.get_template(f"{template}.html.jinja").render(
+        settings=settings,
+        summary=summary,
+        size=size_text(summary, settings),
+        headline=headline(
+            summary, [n for n in summary["overall"] if n not in ("failures", "pass@1", "pass^1")]
+        ),
+        metrics=main_metrics(summary),
+        unscored=unscored_groups(folder.read(UNSCORED)),
+        table_rows=_TABLE_ROWS,
+        **details(folder, summary),
     )
-    unscored = unscored_groups(folder.read(UNSCORED))
-    return jinja.get_template(template).render(
-        settings=folder.settings(), unscored=unscored, table_rows=_TABLE_ROWS, **values
-    )
+
+
+def _turns(folder: RunFolder, summary: dict[str, Any]) -> dict[str, Any]:
+    failed_episodes = (episode for episode in folder.read(EPISODES) if not episode["success"])
+    return {
+        "tools": sorted(summary["tools"].items(), key=lambda entry: -_failure_count(entry[1])),
+        "matrix": _matrix(summary["confusion"]),
+        "mixups": [pair for pair in summary["confusion"] if pair["expected"] != pair["predicted"]],
+        "failures": _first_failures(map(completed, folder.counted())),
+        "episodes": list(islice(failed_episodes, _FAILURES_PER_CLASS)),
+        "failures_per_class": _FAILURES_PER_CLASS,
+    }
+
+
+def _timelines(folder: RunFolder, summary: dict[str, Any]) -> dict[str, Any]:
+    def notable() -> Iterable[Record]:
+        episodes = map(completed, folder.counted())
+        return (episode | {"row": None} for episode in episodes if _concern(episode) is not None)
+
+    # If they do not all fit, one failure of each task says more than many failures of a few.
+    shown = heapq.nsmallest(_SHOWN_EPISODES, notable(), lambda e: (_concern(e), e["sample"], e["index"]))
+    shown.sort(key=lambda episode: (_concern(episode), episode["index"]))
+    return {"episodes": shown, "episode_count": sum(1 for _ in notable())}
+
+
+def _concern(episode: Record) -> int | None:
+    """The episode's place in the report, with the gravest first. None if there is nothing to show."""
+    signs = episode["wrong_writes"], episode["false_answer"], episode["questions"], not episode["success"]
+    return next((place for place, sign in enumerate(signs) if sign), None)
 
 
 def _failure_count(figures: dict[str, Any]) -> int:
@@ -99,10 +100,15 @@ def _first_failures(records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     """Some failures of each class: first the wrong writes and then the others, in the data's order."""
     heaps: dict[str, list[tuple[bool, int, int, dict[str, Any]]]] = defaultdict(list)
     for record in records:
-        for number, turn in enumerate(turns_with_harm(record), 1):
+        for number, turn in enumerate(record["turns"], 1):
             if turn["failure"] is None:
                 continue
-            row = {"id": record["id"], "number": number, "of": len(record["turns"])}
+            row = {
+                "id": record["id"],
+                "number": number,
+                "of": len(record["turns"]),
+                "sample": record.get("sample"),
+            }
             entry = turn | row | {"predicted": predicted_calls(turn["response"])}
             heap = heaps[turn["failure"]]
             push = heapq.heappush if len(heap) < _FAILURES_PER_CLASS else heapq.heappushpop

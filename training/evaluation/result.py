@@ -1,53 +1,58 @@
 """The `Evaluation` object, which holds the results of a run and displays them."""
 
+import os
+from collections.abc import Iterator
 from functools import cached_property
 from html import escape
 from pathlib import Path
 from typing import Any, Self
 
-from needle.errors import DataError
+from needle.training.evaluation.earlier_runs import completed
 from needle.training.evaluation.folder import (
     EPISODES,
     RECORDS,
     REPORT,
     SUMMARY,
+    TASK_EPISODES,
     UNSCORED,
-    VERSION,
     RunFolder,
-    record_files,
-    records_per_row,
+    is_task_run,
+    samples_of,
 )
-from needle.training.evaluation.harm import turns_with_harm
 from needle.training.evaluation.report import render_report
+from needle.training.evaluation.scores import Record, calls_in
 from needle.training.evaluation.scoring import predicted_calls
-from needle.training.evaluation.summary import summarise
-from needle.training.evaluation.tables import cells, headline, label, text_table
+from needle.training.evaluation.summary import summarise, summarise_tasks
+from needle.training.evaluation.tables import summary_text
 from needle.training.evaluation.unscored import unscored_counts, unscored_text
 
-MOST_CATEGORIES_PRINTED = 30
 _OCCASIONAL_KEYS = ("decline", "candidates", "withdrawn_text")  # of a response
 
 
 class Evaluation:
     """The `summary`, `settings`, `records` and `episodes` of a run. It prints and displays itself."""
 
-    _NEWEST_METRIC, _COUNT = "wrong_write_rate", "turns"
-
-    def __init__(self, folder: RunFolder, summary: dict[str, Any] | None = None) -> None:
+    def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
-        self.settings = folder.settings()
-        state = {} if summary else {"version": VERSION, "complete": not folder.records_left()}
-        self.summary: dict[str, Any] = summary or state | self._figures(folder)
-        if summary and self._NEWEST_METRIC not in summary["overall"]:
-            self._add_newer_metrics()
+        self.settings = settings = folder.settings()
+        self.summary: dict[str, Any] = {"version": settings["version"], "complete": not folder.records_left()}
+        # The rows and episodes that have no score, each with its `id`, its `cause` and the `error`.
+        self.unscored = _in_order(folder.read(UNSCORED))
+        if is_task_run(settings):
+            self.summary |= summarise_tasks(folder.counted(), samples_of(settings))
+        else:
+            self.summary |= summarise(folder.counted(), folder.read(EPISODES))
+        if is_task_run(settings) or samples_of(settings) > 1:
+            self.summary["samples"] = samples_of(settings)
+        if is_task_run(settings) or self.unscored:
+            self.summary["unscored"] = unscored_counts(self.unscored)
 
     @classmethod
     def finish(cls, folder: RunFolder) -> Self:
         """Writes the summary and the report of a run in which every row has been tried."""
         result = cls(folder)
-        report = cls._render(folder, result.summary)
+        folder.write_text(REPORT, render_report(folder, result.summary))
         folder.write_json(SUMMARY, result.summary)
-        folder.write_text(REPORT, report)
         return result
 
     @property
@@ -57,82 +62,63 @@ class Evaluation:
 
     @cached_property
     def records(self) -> list[dict[str, Any]]:
-        """One flat dict for each scored turn, in the data's order: `pandas.DataFrame(result.records)`."""
+        """One flat dict for each scored turn or episode of a task: `pandas.DataFrame(result.records)`."""
+        on_tasks = is_task_run(self.settings)
         return [
-            {
-                "id": record["id"],
-                "turn": number,
-                "category": record["category"],
-                "query": turn["query"],
-                "correct": turn["correct"],
-                "failure": turn["failure"],
-                "harm": turn["harm"],
-                "expected": turn["expected"],
-                "predicted": predicted_calls(turn["response"]),
-                **{key: turn["response"][key] for key in ("text", "confidence", "error", "error_code")},
-                **{key: turn["response"][key] for key in _OCCASIONAL_KEYS if key in turn["response"]},
-            }
-            for record in self._in_order(RECORDS)
-            for number, turn in enumerate(turns_with_harm(record), 1)
+            flat | {name: values[place] for name, values in record.get("metrics", {}).items()}
+            for record in (self.episodes if on_tasks else _in_order(self._folder.read(RECORDS)))
+            for place, flat in enumerate([_flat_episode(record)] if on_tasks else _flat_turns(record))
         ]
 
     @cached_property
     def episodes(self) -> list[dict[str, Any]]:
-        """One dict for each episode, in the data's order."""
-        return self._in_order(EPISODES)
+        """One dict for each scored episode. A task's has its `timeline`, and its conversation as a `row`."""
+        if is_task_run(self.settings):
+            return _in_order(map(completed, self._folder.read(TASK_EPISODES)))
+        return _in_order(self._folder.read(EPISODES))
 
-    @cached_property
-    def unscored(self) -> list[dict[str, Any]]:
-        """The rows and episodes that have no score, each with its `id`, its `cause` and the `error`."""
-        return sorted(self._folder.read(UNSCORED), key=lambda entry: entry["index"])
-
-    def _add_newer_metrics(self) -> None:
-        """A summary of release 0.1.0 keeps its figures, and gains those that its records allow."""
-        stored, computed = self.summary, self._figures(self._folder)
-        if computed[self._COUNT] != stored[self._COUNT]:  # some records are lost
-            return
-        stored["overall"] = computed["overall"] | stored["overall"]
-        for kind in "categories", "tools":
-            stored[kind] = {name: computed[kind].get(name, {}) | own for name, own in stored[kind].items()}
-
-    def _in_order(self, name: str) -> list[dict[str, Any]]:
-        if self.summary["complete"] and name in record_files(self.settings):
-            found = int(self._folder.recorded(name).sum())
-            rows = self.settings["rows"] * records_per_row(self.settings) - len(self.unscored)
-            if found < rows:
-                raise DataError(
-                    f"{self.folder / name} is damaged: it has {found:,} of the run's {rows:,} rows; "
-                    "run the same command again to score the rest"
-                )
-        return sorted(self._folder.read(name), key=lambda record: record["index"])
-
-    def __str__(self) -> str:
-        summary, columns = self.summary, ("95% interval", "n")
-        state = "" if summary["complete"] else f" (unfinished: the run has {self.settings['rows']:,} rows)"
-        parts = [f"{summary['rows']:,} rows, {summary['turns']:,} turns{state}"]
-        metrics = [(label(name), *cells(estimate, name)) for name, estimate in headline(summary)]
-        parts.append(text_table([("Metric", "value", *columns), *metrics]))
-        if 0 < len(summary["categories"]) <= MOST_CATEGORIES_PRINTED:
-            rows = [(name, *cells(group["exact_match"])) for name, group in summary["categories"].items()]
-            parts.append(text_table([("Category", "exact match", *columns), *rows]))
-        failures = sorted(summary["overall"]["failures"].items(), key=lambda entry: -entry[1]["count"])
-        if counts := [(label(name), f"{each['count']:,}") for name, each in failures if each["count"]]:
-            parts.append(text_table([("Failure", "turns"), *counts]))
-        return "\n\n".join(parts + unscored_text(self.unscored))
-
-    __repr__ = __str__
+    def __repr__(self) -> str:
+        return "\n\n".join([*summary_text(self.summary, self.settings), *unscored_text(self.unscored)])
 
     def _repr_html_(self) -> str:
         # A frame keeps the report's styles and the notebook's apart.
-        page = escape(self._render(self._folder, self.summary))
+        page = escape(render_report(self._folder, self.summary))
         style = "width:100%;height:640px;border:0"
         return f'<iframe sandbox title="Evaluation" style="{style}" srcdoc="{page}"></iframe>'
 
-    @staticmethod
-    def _figures(folder: RunFolder) -> dict[str, Any]:
-        counts = unscored_counts(folder.read(UNSCORED))
-        return summarise(folder.read(RECORDS), folder.read(EPISODES)) | (
-            {"unscored": counts} if counts else {}
-        )
 
-    _render = staticmethod(render_report)
+def load_evaluation(folder: str | os.PathLike[str]) -> Evaluation:
+    """Opens the run in `folder`. For an unfinished run, the summary covers the rows scored so far."""
+    return Evaluation(RunFolder(folder))
+
+
+def _in_order(records: Iterator[Record]) -> list[Record]:
+    return sorted(records, key=lambda record: record["index"])
+
+
+def _flat_turns(record: Record) -> Iterator[dict[str, Any]]:
+    for number, turn in enumerate(completed(record)["turns"], 1):
+        yield {
+            **{key: record[key] for key in ("id", "sample") if key in record},
+            "turn": number,
+            "category": record["category"],
+            **{key: turn[key] for key in ("query", "correct", "failure", "harm", "expected")},
+            "predicted": predicted_calls(turn["response"]),
+            **{key: turn["response"][key] for key in ("text", "confidence", "error", "error_code")},
+            **{key: turn["response"][key] for key in _OCCASIONAL_KEYS if key in turn["response"]},
+        }
+
+
+def _flat_episode(record: Record) -> dict[str, Any]:
+    return {
+        **{key: record[key] for key in ("id", "sample", "category")},
+        "query": record["timeline"][0]["text"],
+        **{key: record[key] for key in ("reward", "success")},
+        "success_unasked": record["success"] and not record["questions"],
+        "wrong_writes": None if record["wrong_writes"] is None else len(record["wrong_writes"]),
+        "questions": len(record["questions"]),
+        **{key: record[key] for key in ("right_writes", "right_writes_questioned", "false_answer")},
+        "steps": len(calls_in(record)),
+        "tool_errors": sum(call["outcome"] != "ok" for call in calls_in(record)),
+        "stop_reason": record["stop_reasons"][-1],
+    }

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -23,10 +24,11 @@ from needle.training.evaluation.bfcl import is_bfcl
 from needle.training.evaluation.file_schemas import MAX_SAMPLES
 from needle.training.evaluation.folder import RunFolder
 from needle.training.evaluation.job import Job
+from needle.training.evaluation.metrics import load_metrics
 from needle.training.evaluation.result import Evaluation
-from needle.training.evaluation.row_runner import evaluate_rows
+from needle.training.evaluation.rows import evaluate_rows
 from needle.training.evaluation.saved_episodes import check_destination, write_episodes
-from needle.training.evaluation.task_runner import evaluate_tasks
+from needle.training.evaluation.tasks import evaluate_tasks
 
 _MAX_NEW_TOKENS, _BFCL_MAX_NEW_TOKENS = 256, 512  # BFCL asks for up to eight calls in a turn
 
@@ -38,8 +40,10 @@ def evaluate(
     tools: Any = None,
     system: str | None = None,
     out: str | os.PathLike[str] | None = None,
+    metrics: Any = None,
     limit: int | None = None,
     seed: int = 0,
+    sampling_seed: int | None = None,
     shard: str | tuple[int, int] | None = None,
     episodes: bool = False,
     environment: Any = None,
@@ -73,12 +77,15 @@ def evaluate(
 
     `tools` and `system` are used for the rows that have none. The run is kept in the folder `out`, and the
     same call resumes it. `limit` scores a random sample of the rows, and `shard="i/n"` scores part i of n,
-    counted from 1. `seed` chooses that sample, and also seeds decoding if `temperature` is above 0.
+    counted from 1. `seed` chooses that sample. It also seeds decoding, unless `sampling_seed` is given.
+    Each row is answered `samples` times. `temperature` is 1 by default for several samples, and otherwise 0.
     `episodes` also plays each row as a whole run, which executes the functions in `tools`. If there are
     none, the row's own results are replayed. `max_new_tokens` is 256 by default, and 512 for BFCL.
 
-    With an `environment`, the rows are tasks, and each is played `samples` times. `temperature` is 1 by
-    default for several samples, and otherwise 0. `save_episodes` names a file for the episodes as data rows.
+    `metrics` are your own functions of a row and a response, or of a task and an episode, or their
+    "file.py:name". On a stored run they are applied to its records, without the model.
+
+    With an `environment`, the rows are tasks. `save_episodes` names a file for the episodes as data rows.
     A task's run stops to ask as `Needle.run` does, and only the environment's `_confirms` can answer.
 
     With `endpoint` and `model`, an OpenAI-compatible server takes the place of `weights`; see
@@ -102,9 +109,9 @@ def evaluate(
     usual_chars = MAX_RESULT_CHARS
     environment = own_environment(data) if environment is None else environment
     if environment is None:
-        if samples != 1 or any(each is not None for each in (max_steps, confirm_below, save_episodes)):
+        if any(each is not None for each in (max_steps, confirm_below, save_episodes)):
             raise DataError(
-                "samples, max_steps, confirm_below and save_episodes are for tasks, and need an environment"
+                "max_steps, confirm_below and save_episodes are for tasks, and need an environment"
             )
     elif tools is not None or episodes:
         raise DataError(
@@ -121,6 +128,8 @@ def evaluate(
     if save_episodes is not None:
         check_destination(save_episodes, out)
     sampling = Sampling(float(samples > 1) if temperature is None else temperature, top_k, top_p)
+    if samples > 1 and not sampling.temperature:
+        warnings.warn("at temperature 0, the model writes the same turns in every sample", stacklevel=2)
     budget = checked_budget(thinking, thinking_budget)
     if thinking and _backend is None:
         check_thinks(load_chat_format(weights))
@@ -132,14 +141,17 @@ def evaluate(
         options=TurnOptions(
             max_new_tokens or usual_tokens,
             sampling=sampling,
-            seed=seed,
+            seed=seed if sampling_seed is None else sampling_seed,
             thinking_budget=budget,
             candidates=candidates and int(candidates),
         ),
+        metrics=load_metrics(metrics),
+        samples=samples,
         tool_timeout=check_timeout(tool_timeout),
         max_result_chars=check_result_cap(usual_chars if max_result_chars is None else max_result_chars),
         system=system,
         limit=limit,
+        seed=seed,
         shard=_parse_shard(shard),
         constrained=constrained,
         quantize=quantize,
@@ -149,7 +161,7 @@ def evaluate(
     if environment is None:
         return evaluate_rows(job, tools, episodes)
     max_steps = max_steps or environment.setting("max_steps", MAX_STEPS)
-    result = evaluate_tasks(job, environment, samples, max_steps, confirm_below and float(confirm_below))
+    result = evaluate_tasks(job, environment, max_steps, confirm_below and float(confirm_below))
     if save_episodes is not None:
         write_episodes(result.episodes, save_episodes)
     return result

@@ -1,10 +1,12 @@
-"""Decides whether one turn is correct, from its expected calls and the model's response."""
+"""Decides whether one turn is correct, from its expected calls and the response, and what harm it does."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from scipy.optimize import linear_sum_assignment
 
+from needle.agent.choosing.effects import is_read_only
 from needle.training.evaluation import bfcl_rules
 from needle.training.evaluation.cases import Expected
 from needle.training.evaluation.matching import Matcher
@@ -22,6 +24,7 @@ FAILURES = (
     "format_failure",
     "not_run",
 )
+WRONG_WRITE, WRONG_READ = "wrong_write", "wrong_read"
 _AS_WRITTEN = Matcher()
 _UNREADABLE = {"truncated": "truncated", "repetition": "truncated", "malformed_call": "format_failure"}
 
@@ -82,6 +85,21 @@ def score_turn(
         "arguments": arguments,
         "wrong_calls": call_names(wrong),
     }
+
+
+def read_only_names(
+    offered: Iterable[str], schemas: Iterable[dict[str, Any]], declared: Mapping[str, bool]
+) -> list[str]:
+    names = set(offered)
+    return [tool["name"] for tool in schemas if tool["name"] in names and is_read_only(tool, declared)]
+
+
+def harm(called: list[str], effects: Mapping[str, bool]) -> str | None:
+    """The worst of a turn's wrong calls. A tool that is not in `effects` is judged by its name."""
+    if not called:
+        return None
+    tools: Iterable[dict[str, Any]] = ({"name": name, "description": "", "parameters": {}} for name in called)
+    return WRONG_READ if all(is_read_only(tool, effects) for tool in tools) else WRONG_WRITE
 
 
 def _failure(

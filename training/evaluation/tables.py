@@ -1,14 +1,15 @@
 """Formats metrics as text, for both the terminal and the HTML report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from needle.training.evaluation.conduct import CONDUCT
 from needle.training.evaluation.intervals import Estimate
-from needle.training.evaluation.summary import METRICS
+from needle.training.evaluation.scores import OWN_METRICS
+from needle.training.evaluation.scoring import FAILURES
 
-_LABELS = {
+_LABELS = {name: name.replace("_", " ").capitalize() for name in (*OWN_METRICS, *FAILURES)} | {
     "auroc": "Confidence AUROC",
+    "calibration_error": "Calibration error",
     "false_call_rate": "False calls",
     "missed_call_rate": "Missed calls",
     "wrong_write_rate": "Wrong writes",
@@ -16,57 +17,85 @@ _LABELS = {
     "format_failure_rate": "Format failures",
     "invalid_call_rate": "Invalid calls",
     "category_mean": "Mean of categories",
-    "success": "Episode success",
-    "right_results": "Episode: right results",
-    "stopped": "Episode: stopped when done",
-}
-_TASK_LABELS = {
+    "episode_right_results": "Episode: right results",
+    "episode_stopped": "Episode: stopped when done",
     "success_unasked": "Success with no question",
     "steps": "Calls per episode",
     "tool_errors": "Tool errors per episode",
 }
-_STYLES = {
-    "auroc": ".3f",
-    "calibration_error": ".3f",
-    "difference": "+.1%",
+# The user's metrics have no known unit, so they are shown like a reward.
+_STYLES = dict.fromkeys((*OWN_METRICS, "category_mean"), ".1%") | {
     "mean_reward": ".3f",
-    "reward_difference": "+.3f",
     "steps": ".2f",
     "tool_errors": ".2f",
 }
-
-
-def task_label(name: str) -> str:
-    return name if name.startswith("pass") else _TASK_LABELS.get(name, name.replace("_", " ").capitalize())
+_MOST_CATEGORIES_PRINTED = 30
+_BESIDE_SUCCESS = ("wrong_writes", "questions", "mean_reward")  # in the table of categories
 
 
 def label(name: str) -> str:
-    return _LABELS.get(name, name.replace("_", " ").capitalize())
+    return _LABELS.get(name, name)
 
 
-def cells(estimate: Estimate, metric: str = "") -> tuple[str, str, str]:
-    """The value, the interval and n as text."""
-    if estimate["value"] is None:
-        return "n/a", "", f"{estimate['n']:,}"
-    style = _STYLES.get(metric, ".1%")
-    if estimate["low"] is None or estimate["high"] is None:  # the mean of a single task has no interval
-        return format(estimate["value"], style), "", f"{estimate['n']:,}"
-    value, low, high = (format(estimate[key], style) for key in ("value", "low", "high"))
-    return value, f"{low} to {high}", f"{estimate['n']:,}"
+def cells(estimate: Estimate, metric: str = "exact_match", sign: str = "") -> tuple[str, str, str]:
+    """The value, the interval and n as text. `sign` is "+" for a difference."""
+    style = sign + (".1%" if metric.startswith(("pass@", "pass^")) else _STYLES.get(metric, ".3f"))
+    value, low, high = (estimate[key] for key in ("value", "low", "high"))
+    interval = "" if low is None else f"{low:{style}} to {high:{style}}"  # the mean of one row has none
+    return "n/a" if value is None else format(value, style), interval, f"{estimate['n']:,}"
 
 
-def headline(summary: dict[str, Any]) -> list[tuple[str, Estimate]]:
-    rows = [(name, summary["overall"][name]) for name in METRICS if name in summary["overall"]]
-    if summary["category_mean"]:
-        rows.insert(1, ("category_mean", summary["category_mean"]))
-    return rows + list((summary["episodes"] or {}).items())
+def main_metrics(summary: dict[str, Any]) -> list[str]:
+    """The keys of `overall`, without the failure classes, and with pass@k and pass^k for the largest k."""
+    samples = summary.get("samples", 1)
+    passes = [f"pass{sign}{samples}" for sign in "@^" if samples > 1]
+    return [
+        name for name in summary["overall"] if name in passes or (name.isidentifier() and name != "failures")
+    ]
 
 
-def task_headline(summary: dict[str, Any]) -> list[str]:
-    """The names of the main metrics of a run on tasks."""
-    passes = [f"pass{sign}{summary['samples']}" for sign in "@^" if summary["samples"] > 1]
-    names = ["mean_reward", "success", *passes, *CONDUCT, "steps", "tool_errors", "tool_error_rate"]
-    return [name for name in names if name in summary["overall"]]
+def headline(summary: dict[str, Any], names: list[str]) -> list[tuple[str, ...]]:
+    """A table's rows for these metrics, with those of a run on rows that are not in `overall`."""
+    figures = [(name, summary["overall"][name]) for name in names]
+    if summary.get("category_mean"):
+        figures.insert(1, ("category_mean", summary["category_mean"]))
+    if isinstance(summary["episodes"], dict):
+        figures += [(f"episode_{name}", estimate) for name, estimate in summary["episodes"].items()]
+    return [(label(name), *cells(estimate, name)) for name, estimate in figures]
+
+
+def size_text(summary: dict[str, Any], settings: dict[str, Any]) -> str:
+    if "tasks" in summary:
+        scored = f"{summary['tasks']:,} tasks, {summary['episodes']:,} episodes scored"
+        planned = f"{settings['rows'] * summary['samples']:,} episodes"
+    else:
+        scored, planned = (
+            f"{summary['rows']:,} rows, {summary['turns']:,} turns",
+            f"{settings['rows']:,} rows",
+        )
+        scored += f" in {summary['samples']:,} samples" if "samples" in summary else ""
+    return scored if summary["complete"] else f"{scored} (unfinished: the run has {planned})"
+
+
+def summary_text(summary: dict[str, Any], settings: dict[str, Any]) -> Iterator[str]:
+    """The paragraphs that a run prints."""
+    overall, on_tasks = summary["overall"], "tasks" in summary
+    yield size_text(summary, settings)
+    yield text_table([("Metric", "value", "95% interval", "n"), *headline(summary, main_metrics(summary))])
+    if 0 < len(summary["categories"]) <= _MOST_CATEGORIES_PRINTED:
+        brief = [name for name in (*_BESIDE_SUCCESS, *settings.get("metrics", ())) if name in overall]
+        main = "success" if on_tasks else "exact_match"
+        rows = [
+            (name, *(cells(group[each], each)[0] for each in brief), *cells(group[main]))
+            for name, group in summary["categories"].items()
+        ]
+        yield text_table([("Category", *map(label, (*brief, main)), "95% interval", "n"), *rows])
+    failures = sorted(overall.get("failures", {}).items(), key=lambda entry: -entry[1]["count"])
+    if counts := [(label(name), f"{each['count']:,}") for name, each in failures if each["count"]]:
+        yield text_table([("Failure", "turns"), *counts])
+    if on_tasks and summary["stop_reasons"].keys() - {"answered"}:
+        counts = [(name, f"{count:,}") for name, count in summary["stop_reasons"].items()]
+        yield text_table([("Stop reason", "user turns"), *counts])
 
 
 def printable(text: str) -> str:

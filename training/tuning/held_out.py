@@ -14,10 +14,10 @@ from needle.training.data.families import families
 from needle.training.environments.episode import Episode
 from needle.training.evaluation.cases import case_of
 from needle.training.evaluation.metrics import Metrics, Values, estimate, measure
-from needle.training.evaluation.row_runner import score_rows
-from needle.training.evaluation.summary import RATES, summarise
-from needle.training.evaluation.task_runner import episode_record
-from needle.training.evaluation.task_summary import summarise_tasks
+from needle.training.evaluation.rows import score_rows
+from needle.training.evaluation.scores import RATES
+from needle.training.evaluation.summary import summarise, summarise_tasks
+from needle.training.evaluation.tasks import episode_record
 from needle.training.tuning.calibration import fit_calibration
 from needle.training.tuning.progress import HeldOutResult
 from needle.training.tuning.recipe import EpisodeSettings

@@ -11,7 +11,7 @@ import needle
 from needle.cli import main
 from needle.errors import DataError
 from needle.training.evaluation import intervals, merge
-from needle.training.evaluation.conduct import CONDUCT
+from needle.training.evaluation.scores import CONDUCT
 
 # For each request: the door that the model locks, its confidence, and its answer. Door 1 is the right one.
 PLAYS = {
@@ -153,12 +153,6 @@ def test_a_comparison_shows_what_asking_changed():
     assert "Fewer wrong writes: 1\n  stopped (100% to 0%)" in str(comparison) and "Questions" in str(
         comparison
     )
-
-
-def test_an_unpaired_difference_has_newcombes_interval():
-    difference = intervals.difference_of(intervals.wilson(48 / 80, 80, 80), intervals.wilson(56 / 70, 70, 70))
-    assert (difference["low"], difference["high"]) == pytest.approx((0.0524, 0.3339), abs=1e-4)
-    assert intervals.difference_of(intervals.undefined(), intervals.wilson(0.5, 2, 2))["value"] is None
 
 
 def test_shards_merge_to_the_same_figures():

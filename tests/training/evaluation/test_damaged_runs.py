@@ -45,14 +45,11 @@ def with_one_field_damaged(value):
         yield damaged
 
 
-@pytest.mark.parametrize("name", ["settings.json", "summary.json", "records.jsonl"])
+@pytest.mark.parametrize("name", ["settings.json", "records.jsonl"])
 def test_damage_to_any_field_is_named_or_harmless(model, tmp_path, name):
     run(sums(1), out=tmp_path)
-    if name != "summary.json":
-        (tmp_path / "summary.json").unlink()
+    (tmp_path / "summary.json").unlink()
     stored, refused = json.loads((tmp_path / name).read_text()), 0
-    if name == "summary.json":  # The metrics of a tool have the same fields as the overall ones.
-        stored["tools"], stored["overall"]["failures"] = {}, dict([stored["overall"]["failures"].popitem()])
     for damaged in with_one_field_damaged(stored):
         (tmp_path / name).write_text(json.dumps(damaged) + "\n")
         try:
@@ -78,6 +75,13 @@ def test_resuming_or_merging_a_damaged_run_changes_nothing(model, tmp_path, name
     assert contents(folder) == before and not (tmp_path / "whole").exists()
 
 
+def test_a_damaged_summary_is_worked_out_again(model, tmp_path):
+    summary = run(sums(2), out=tmp_path).summary
+    (tmp_path / "summary.json").write_text("{oops")
+    assert load_evaluation(tmp_path).summary == summary == run(sums(2), out=tmp_path).summary
+    assert json.loads((tmp_path / "summary.json").read_text()) == summary and len(model.asked) == 2
+
+
 def test_a_damaged_episode_is_named(model, tmp_path):
     run(sums(1), out=tmp_path)
     (tmp_path / "episodes.jsonl").write_text('{"index": 0, "id": "1", "queries": [], "success": "yes"}\n')
@@ -90,7 +94,8 @@ def test_records_that_a_finished_run_has_lost_are_reported(model, tmp_path):
     records = tmp_path / "records.jsonl"
     records.write_bytes(records.read_bytes()[:-40])
     with pytest.raises(DataError, match=r"records\.jsonl is damaged: it has 2 of the run's 3 rows"):
-        len(load_evaluation(tmp_path).records)
+        load_evaluation(tmp_path)
+    assert len(run(sums(3), out=tmp_path).records) == 3 and len(model.asked) == 4
 
 
 def test_shards_that_share_rows_are_not_merged(model, tmp_path):

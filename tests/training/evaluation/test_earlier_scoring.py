@@ -1,5 +1,6 @@
 """Runs that matched calls only as written. Release 0.1.0 wrote earlier_runs/ with these functions."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -29,10 +30,10 @@ def on_rows(out, backend=None, **options):
     )
 
 
-def on_tasks(out):
+def on_tasks(out, environment=Locker):
     backend = ScriptedBackend(careful)("scripted")
     return needle.evaluate(
-        [{"query": "Open."}], environment=Locker, out=out, _backend=backend, progress=False
+        [{"query": "Open."}], environment=environment, out=out, _backend=backend, progress=False
     )
 
 
@@ -60,12 +61,23 @@ def test_resuming_judges_the_stored_responses_again():
     assert needle.compare("rows", "new").summary["same_scoring"]
 
 
+def test_a_run_on_tasks_resumes_and_allows_for_rounding():
+    path = Path("tasks/task_episodes.jsonl")
+    stored = json.loads(path.read_text()) | {"reward": 0.7 + 0.2 + 0.1, "success": False}
+    path.write_text(json.dumps(stored) + "\n")
+    with pytest.warns(UserWarning, match="does not record all the code"):
+        resumed = on_tasks("tasks")
+    assert resumed.records[0]["success"] and resumed.records[0]["reward"] < 1
+    path.write_text("")
+    assert on_tasks("tasks").summary == on_tasks("new").summary
+
+
 def test_a_refused_resumption_changes_nothing():
     before = {path: path.read_bytes() for path in Path().glob("*/*.json*")}
     with pytest.raises(DataError, match="other settings"):
         on_rows("rows", seed=1)
-    with pytest.raises(DataError, match="scores by the rules of an earlier Needle"):
-        on_tasks("tasks")
+    with pytest.raises(DataError, match=r"other settings \(environment Locker"):
+        on_tasks("tasks", type("Safe", (Locker,), {}))
     assert {path: path.read_bytes() for path in before} == before
 
 
@@ -113,9 +125,3 @@ def test_stored_answers_are_checked_and_stored_writes_are_unknown():
     path.write_text(path.read_text().replace('"role"', '"part"'))
     with pytest.raises(DataError, match="'row' of task '1' is damaged"):
         needle.load_evaluation("tasks")
-
-
-def test_a_summary_gains_nothing_from_records_that_are_lost():
-    Path("rows/records.jsonl").unlink()
-    run = needle.load_evaluation("rows")
-    assert "wrong_write_rate" not in run.summary["overall"] and "Exact match" in str(run)

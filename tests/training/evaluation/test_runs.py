@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas
 import pytest
 from eval_support import ScriptedModel, call, response, run, sums, wrong_on
 from hypothesis import given, settings
@@ -124,7 +125,7 @@ def test_a_run_resumes_only_as_it_began(model, tmp_path, count, options, message
     [
         ("notes.txt", "mine", "not an evaluation run"),
         ("settings.json", '{"theme": "dark"}', "not an evaluation run"),
-        ("settings.json", '{"format": "needle-evaluation", "version": 2}', "upgrade Needle"),
+        ("settings.json", '{"format": "needle-evaluation", "version": 3}', "upgrade Needle"),
     ],
 )
 def test_other_folders_are_left_alone(model, tmp_path, name, content, message):
@@ -170,6 +171,7 @@ def test_merge_needs_every_shard_of_one_run_finished(model, tmp_path):
     first, second = (run(sums(6), out=tmp_path / str(i), shard=(i, 2)).folder for i in (1, 2))
     tuned = run(sums(6), out=tmp_path / "tuned", shard="2/2", weights="tuned").folder
     (second / "records.jsonl").write_text("")
+    (second / "summary.json").unlink()
     for folders, message in [
         ([first], "2/2 is missing"),
         ([first, first], "1/2 is given twice"),
@@ -192,6 +194,56 @@ def test_compare_pairs_rows_and_lists_the_changes(model):
     assert "+10.0%" in str(comparison)
     sampled = compare(before, run(sums(20), limit=5)).summary
     assert (sampled["rows"], sampled["only_a"], sampled["only_b"]) == (5, 15, 0)
+
+
+def test_compare_pairs_any_number_of_runs_with_the_first(model):
+    rows, runs = [row | {"category": "sums"} for row in sums(10)], {}
+    for name, wrong, count in ("base", (0, 1, 9), 10), ("short", (), 8), ("worse", (0, 1, 2, 3), 10):
+        model.reply = wrong_on(*wrong)
+        runs[name] = run(rows[:count])
+    comparison = compare(runs)
+    table = pandas.DataFrame(comparison.table).query("metric == 'exact_match' and category.isna()")
+    assert table.run.tolist() == list(runs) and table.value.tolist() == [0.75, 1, 0.5]
+    assert table.difference.tolist()[1:] == [0.25, -0.25] and table.n.tolist() == [8] * 3
+    assert [(change["run"], change["id"]) for change in comparison.broken] == [("worse", "3"), ("worse", "4")]
+    assert "worse - base" in str(comparison) and "Fixed: 2 in short, 0 in worse" in str(comparison)
+    pair = compare(a=runs["base"], b=runs["short"]).summary["overall"]["difference"]
+    assert (pair["low"], pair["high"]) == tuple(table.iloc[1][["difference_low", "difference_high"]])
+    for wrong in [], {}, 3:
+        with pytest.raises(DataError, match="compare takes"):
+            compare(wrong)
+
+
+def test_repeats_are_pooled_and_add_no_certainty_where_they_agree(model, tmp_path):
+    model.reply = wrong_on(0, 1, 2)
+    once = run(sums(10), episodes=True)
+    model.requests.clear()
+    often = run(sums(10), samples=3, episodes=True, out=tmp_path)
+    assert len({request.options.seed for request in model.requests}) == 3
+    assert often.summary["overall"]["exact_match"] == once.summary["overall"]["exact_match"] | {"n": 30}
+    assert (often.summary["rows"], len(often.episodes), often.settings["version"]) == (10, 30, 2)
+    assert [(r["id"], r["sample"]) for r in often.records[2:4]] == [("1", 2), ("2", 0)]
+    records = tmp_path / "records.jsonl"
+    records.write_text("".join(records.read_text().splitlines(keepends=True)[:14]))
+    model.requests.clear()
+    assert run(sums(10), samples=3, episodes=True, out=tmp_path).summary == often.summary
+    assert len(model.requests) == 16
+    assert compare(once, often).table == compare(once, once).table == compare([once, often], once).table
+    model.reply = wrong_on(0)
+    pooled = compare(once, [once, run(sums(10))])
+    assert pooled.summary["overall"]["b"]["value"] == 0.8 and "2 (0% to 50%, was wrong_argument" in str(
+        pooled
+    )
+    assert "80.0%" in str(compare([once, run(sums(10))]))
+
+
+def test_the_seed_of_sampling_leaves_the_rows_alone(model, tmp_path):
+    options = {"limit": 5, "seed": 3, "temperature": 1}
+    first, second = run(sums(50), out=tmp_path, **options), run(sums(50), sampling_seed=4, **options)
+    assert ids(first.records) == ids(second.records)
+    assert [request.options.seed for request in model.requests] == [3] * 5 + [4] * 5
+    with pytest.raises(DataError, match=r"other settings \(sampling_seed"):
+        run(sums(50), out=tmp_path, sampling_seed=4, **options)
 
 
 def test_compare_refuses_different_data(model):
@@ -241,5 +293,6 @@ def test_the_commands(model, tmp_path, monkeypatch, capsys):
         )
     assert json.loads(needle("merge b1 b2 --out b --json").out)["rows"] == 6
     assert ids(json.loads(needle("compare a b --json").out)["broken"]) == ["5"]
+    assert json.loads(needle("compare a b b1,b2 --json").out)["table"][2]["difference"] == -0.166667
     assert main(["compare", "a", "nowhere"]) == 1
     assert "not an evaluation run" in capsys.readouterr().err

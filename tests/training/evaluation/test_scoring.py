@@ -105,31 +105,38 @@ def test_the_summary_counts_overall_by_tool_and_by_category(monkeypatch):
     json.dumps(summary, allow_nan=False)
 
 
-def ratio_of(rows):
-    ratio = Ratio()
-    for hits, trials in rows:
-        ratio.add(int(hits), int(trials))
-    return ratio
-
-
 @pytest.mark.parametrize(("hits", "n"), [(0, 1), (0, 10), (3, 10), (200, 200), (141, 200)])
 def test_single_turn_rows_get_wilsons_interval(hits, n):
-    estimate = ratio_of((i < hits, 1) for i in range(n)).proportion()
+    estimate = Ratio.of((i < hits, 1) for i in range(n)).proportion()
     reference = binomtest(hits, n).proportion_ci(method="wilson")
     assert (estimate["low"], estimate["high"]) == pytest.approx(tuple(reference), abs=1e-6)
 
 
 def test_turns_that_always_agree_add_no_certainty():
-    single, repeated = (ratio_of((size * (i < 14), size) for i in range(20)).proportion() for size in (1, 5))
+    single, repeated = (Ratio.of((size * (i < 14), size) for i in range(20)).proportion() for size in (1, 5))
     assert repeated == single | {"n": 100}
 
 
 def test_a_paired_difference_gets_bonett_and_prices_interval():
-    estimate = ratio_of([(1, 1)] * 9 + [(-1, 1)] * 3 + [(0, 1)] * 38).difference()
+    estimate = Ratio.of([(1, 1)] * 9 + [(-1, 1)] * 3 + [(0, 1)] * 38).difference()
     gained, lost = 10 / 52, 4 / 52
     reach = 1.959964 * ((gained + lost - (gained - lost) ** 2) / 52) ** 0.5
     assert estimate["value"] == 0.12
     assert (estimate["low"], estimate["high"]) == pytest.approx((6 / 52 - reach, 6 / 52 + reach), abs=1e-5)
+
+
+def test_a_difference_with_other_trials_in_each_run_is_paired_and_covers_the_truth():
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(300):
+        chance, trials = rng.beta(0.5, 0.5, 60), rng.integers(0, 5, (2, 60))
+        hits = rng.binomial(trials, [chance, 0.8 * chance])
+        estimate = intervals.difference(*np.stack([hits, trials], -1))
+        assert estimate["value"] == pytest.approx(np.diff(hits.sum(1) / trials.sum(1))[0], abs=1e-6)
+        covered += estimate["low"] <= -0.1 <= estimate["high"]
+    assert covered >= 276
+    same = [(1, 1)] * 30 + [(0, 1)] * 30
+    assert intervals.difference(same, same) == Ratio.of([(0, 1)] * 60).difference()
+    assert intervals.difference([(0, 0)], [(1, 2)])["value"] is None
 
 
 def test_auroc_counts_ties_as_halves():
@@ -151,7 +158,7 @@ def test_intervals_cover_the_truth_when_a_rows_turns_are_related(power, area, er
         estimates = [
             (
                 1 / (power + 1),
-                ratio_of(zip(np.bincount(row, correct), np.bincount(row), strict=True)).proportion(),
+                Ratio.of(zip(np.bincount(row, correct), np.bincount(row), strict=True)).proportion(),
             ),
             (area, intervals.auroc(confidence, correct, row)),
             (error, intervals.calibration_error(confidence, correct, row)),

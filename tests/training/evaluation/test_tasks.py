@@ -16,7 +16,7 @@ from needle.cli import main
 from needle.errors import DataError
 from needle.training.data import read_examples
 from needle.training.evaluation import intervals, merge
-from needle.training.evaluation.task_summary import pass_all, pass_at, summarise_tasks
+from needle.training.evaluation.summary import pass_all, pass_at, summarise_tasks
 
 TASKS = [{"query": f"Open {n}.", "code": n + 1, "category": ["even", "odd"][n % 2]} for n in range(6)]
 
@@ -237,7 +237,7 @@ def test_runs_are_paired_by_task(model):
     with pytest.raises(DataError, match="task '1' has other fields"):
         needle.compare(first, evaluate([TASKS[0] | {"code": 9}]))
     model.reply = wrong_on()
-    with pytest.raises(DataError, match="only one of"):
+    with pytest.raises(DataError, match="only some are runs on tasks"):
         needle.compare(first, run(sums(1)))
 
 
@@ -281,7 +281,14 @@ def test_a_damaged_episode_is_named(model):
 
 
 @pytest.mark.parametrize(
-    "options", [{"samples": 0}, {"samples": 2000}, {"environment": None}, {"tools": []}, {"max_steps": 1.5}]
+    "options",
+    [
+        {"samples": 0},
+        {"samples": 2000},
+        {"environment": None, "max_steps": 2},
+        {"tools": []},
+        {"max_steps": 1.5},
+    ],
 )
 def test_options_that_do_not_fit_are_refused(options):
     with pytest.raises(DataError, match=r"samples|tools|max_steps"):

@@ -1,13 +1,16 @@
-"""Evaluates a model on rows with written answers: asks for each turn, and writes each row's record."""
+"""Evaluates a model on rows with written answers: asks for each turn, and gives each row's record."""
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from needle.agent.backends.protocol import Backend, TurnOptions
 from needle.agent.backends.routines import respond_all
@@ -17,34 +20,76 @@ from needle.agent.decoding.response import without_internals
 from needle.agent.retrieval import Selector
 from needle.errors import DataError
 from needle.training.code_identity import code_identity
+from needle.training.data import read_examples
 from needle.training.data.example_tools import TOOLS as EXAMPLE_TOOLS
 from needle.training.data.sources import is_example_name
 from needle.training.evaluation.bfcl import is_bfcl, read_bfcl
-from needle.training.evaluation.cases import Case, read_cases, with_system
-from needle.training.evaluation.checked_cases import CheckedCases
+from needle.training.evaluation.cases import Case, CheckedCases, case_of, draw
+from needle.training.evaluation.earlier_runs import rescore_rows
 from needle.training.evaluation.episodes import play_episodes, require_functions
 from needle.training.evaluation.folder import EPISODES, FORMAT, RECORDS
-from needle.training.evaluation.harm import read_only_names
-from needle.training.evaluation.job import Job
+from needle.training.evaluation.job import Job, Plan
 from needle.training.evaluation.matching import Matcher
-from needle.training.evaluation.rescoring import rescore
 from needle.training.evaluation.result import Evaluation
-from needle.training.evaluation.scoring import call_names, score_turn
+from needle.training.evaluation.scores import Record
+from needle.training.evaluation.scoring import call_names, read_only_names, score_turn
 from needle.training.evaluation.unscored import ENDPOINT_ERROR, unscored_entry
+
+_Numbered = Iterable[tuple[int, Case]]
 
 
 def evaluate_rows(job: Job, tools: Any, episodes: bool) -> Evaluation:
-    if is_bfcl(job.data) and (tools is not None or episodes):
+    bfcl = is_bfcl(job.data)
+    if bfcl and (tools is not None or episodes):
         raise DataError("BFCL rows bring their own tools, which cannot be executed: drop tools and episodes")
     if tools is None and is_example_name(job.data):
         tools = EXAMPLE_TOOLS
-    catalogue = catalogue_from(tools)
-    try:
-        code = _tools_code(tools, catalogue) if episodes and catalogue and catalogue.functions else None
-        return _evaluate_rows(job, catalogue, episodes, code)
-    finally:
-        if catalogue and catalogue is not tools:
-            catalogue.close()
+    shared = catalogue_from(tools)
+    catalogue = shared or Catalogue()
+    job = replace(job, options=replace(job.options, read_only=catalogue.read_only))
+    with ExitStack() as stack:
+        if shared and shared is not tools:
+            stack.callback(shared.close)
+        cases: Iterable[Case] = read_bfcl(job.data) if bfcl else map(case_of, read_examples(job.data, shared))
+        is_executed = episodes and catalogue.functions
+        options = {
+            "episodes": episodes,
+            "code": _tools_code(tools, catalogue) if is_executed else None,
+            "read_only": catalogue.read_only or None,
+            "samples": job.samples if job.samples > 1 else None,
+        }
+        if is_executed:
+            cases = require_functions(cases, catalogue)
+        rows: list[dict[str, Any]] = []
+        if job.metrics:  # a row may hold any Python object, so it cannot wait in the file
+            cases = list(cases)
+            rows = [case.row for case in cases]
+        checked = CheckedCases(cases, stack.enter_context(tempfile.TemporaryFile()), job.seed, job.system)
+        job.selector.check_pinned(checked.tool_names)
+
+        def answer(cases: _Numbered, job: Job) -> Iterator[Record]:
+            return map(_stored, score_rows(cases, job.backend, job.selector, job.options, catalogue))
+
+        def play(cases: _Numbered, job: Job) -> Iterator[Record]:
+            return play_episodes(cases, catalogue.functions, job)
+
+        plays = {RECORDS: answer, EPISODES: play} if episodes else {RECORDS: answer}
+        players: Any = {name: partial(_each_sample, each, checked, job) for name, each in plays.items()}
+        upgrade = partial(rescore_rows, checked=checked, catalogue=catalogue)
+        strata = checked.strata if bfcl else None
+        return job.run(Plan(FORMAT, checked.sha256, options, checked.draws, strata, rows, players, upgrade))
+
+
+def _each_sample(
+    play: Callable[[_Numbered, Job], Iterator[Record]], checked: CheckedCases, job: Job, left: np.ndarray
+) -> Generator[Record, None, None]:
+    """The first sample has the run's own seed, and each later one has a seed that is drawn from it."""
+    for sample in np.flatnonzero(left.any(0)).tolist():
+        drawn = draw(job.options.seed, str(sample)) >> 33  # servers take an int32
+        options = replace(job.options, seed=drawn) if sample else job.options
+        for record in play(checked.cases(left[:, sample]), replace(job, options=options)):
+            record["index"] = record["index"] * job.samples + sample
+            yield record | {"sample": sample} if job.samples > 1 else record
 
 
 def _tools_code(tools: Any, catalogue: Catalogue) -> str:
@@ -54,32 +99,6 @@ def _tools_code(tools: Any, catalogue: Catalogue) -> str:
     if files := [Path(path) for path in paths if path.lower().endswith(".py")]:
         return code_identity(*files, *filter(callable, entries))
     return code_identity(*catalogue.functions.values())
-
-
-def _evaluate_rows(job: Job, tools: Catalogue | None, episodes: bool, code: str | None) -> Evaluation:
-    bfcl, catalogue = is_bfcl(job.data), tools or Catalogue()
-    declared = catalogue.read_only
-    job = replace(job, options=replace(job.options, read_only=declared))
-    cases = read_bfcl(job.data) if bfcl else read_cases(job.data, tools)
-    if episodes and catalogue.functions:
-        cases = require_functions(cases, catalogue)
-
-    with tempfile.TemporaryFile() as spool:
-        checked = CheckedCases((with_system(case, job.system) for case in cases), spool, job.options.seed)
-        job.selector.check_pinned(checked.tool_names)
-        chosen = job.choose(checked.draws, checked.strata if bfcl else None)
-        upgrade = partial(rescore, checked=checked, catalogue=catalogue)
-        with job.folder(
-            FORMAT, checked.sha256, chosen, upgrade, episodes=episodes, code=code, read_only=declared or None
-        ) as folder:
-            left = chosen & ~folder.recorded(RECORDS)
-            records = score_rows(checked.cases(left), job.backend, job.selector, job.options, catalogue)
-            job.record(folder, RECORDS, map(_stored, records), int(chosen.sum()), int(left.sum()))
-            if episodes:
-                left = chosen & ~folder.recorded(EPISODES)
-                records = play_episodes(checked.cases(left), catalogue.functions, job)
-                job.record(folder, EPISODES, records, int(chosen.sum()), int(left.sum()))
-            return Evaluation.finish(folder)
 
 
 def _stored(record: dict[str, Any]) -> dict[str, Any]:
@@ -92,7 +111,7 @@ def _stored(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def score_rows(
-    cases: Iterable[tuple[int, Case]],
+    cases: _Numbered,
     backend: Backend,
     selector: Selector,
     options: TurnOptions,
