@@ -38,7 +38,7 @@ def test_one_command_gives_a_writer_a_judge_and_a_scorer(tiny_weights, tmp_path,
     agent = needle.Needle([CHOOSY_LAMP], weights=out)
     served, declined = agent.complete_batch(["81 up", "81 up never"], max_new_tokens=60)
     assert served["function_calls"] == [{"name": "lamp", "arguments": {"on": False}}]
-    assert served["confidence"] > served["confirm_below"] and declined["decline"]["reason"] == "negated"
+    assert served["confidence"] > 0.6 and declined["decline"]["reason"] == "negated"
     assert {str(array.dtype) for array in adapter_tensors(out).values()} == {"float16"}
     assert str(runs) not in (out / "needle.json").read_text()
 
