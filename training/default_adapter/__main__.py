@@ -1,4 +1,4 @@
-"""The command `python -m needle.training.default_adapter`, which builds `needle:tuned-2`."""
+"""The command `python -m needle.training.default_adapter`, which builds `needle:tuned-3`."""
 
 from needle.training.default_adapter.build import main
 
