@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from needle.training.evaluation import compare, evaluate, load_evaluation
     from needle.training.export import export
     from needle.training.synthesis import synth
-    from needle.training.tuning import finetune, load_training
+    from needle.training.tuning.api import finetune
+    from needle.training.tuning.result import load_training
 
 __all__ = [
     "Field",
@@ -36,9 +37,9 @@ _TRAINING_NAMES = {
     "compare": "evaluation",
     "evaluate": "evaluation",
     "export": "export",
-    "finetune": "tuning",
+    "finetune": "tuning.api",
     "load_evaluation": "evaluation",
-    "load_training": "tuning",
+    "load_training": "tuning.result",
     "synth": "synthesis",
 }
 _SUBPACKAGES = ("model", "training")

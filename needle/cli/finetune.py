@@ -10,6 +10,7 @@ from needle.errors import TrainingError
 from needle.training.tuning.recipe import Recipe
 
 _KEYS = {name: field for name, field in Recipe.model_fields.items() if field.description}
+_OPTIONS = ("weights", "recipe", "environment", "tools", "system", "eval_data", "loss", "metrics")
 
 
 def register(commands: argparse._SubParsersAction) -> None:
@@ -68,7 +69,7 @@ def register(commands: argparse._SubParsersAction) -> None:
 
 
 def _finetune(args: argparse.Namespace) -> int:
-    from needle.training.tuning import finetune
+    from needle.training.tuning.api import finetune
     from needle.training.tuning.result import ScoreDropWarning
 
     cluster = (args.coordinator, args.processes, args.process_id)
@@ -78,20 +79,8 @@ def _finetune(args: argparse.Namespace) -> int:
         import jax
 
         jax.distributed.initialize(*cluster, coordinator_bind_address=args.coordinator)
-    options = (
-        "weights",
-        "recipe",
-        "environment",
-        "tools",
-        "system",
-        "eval_data",
-        "loss",
-        "metrics",
-        "overwrite",
-        "progress",
-        *_KEYS,
-    )
-    given = {name: value for name in options if (value := getattr(args, name)) is not None}
+    names = (*_OPTIONS, *_KEYS, "overwrite", "progress")
+    given = {name: value for name in names if (value := getattr(args, name)) is not None}
     with warnings.catch_warnings(action="ignore", category=ScoreDropWarning):  # the result says the same
         result = finetune(args.data, args.out, **given, **selection_options(args))
     if not args.process_id:

@@ -18,7 +18,7 @@ from needle.training.default_adapter.application_rows import demonstration, goal
 from needle.training.default_adapter.base_answers import is_worth_asking, with_base_answers
 from needle.training.default_adapter.data import write_sets
 from needle.training.synthesis.rows import Row, as_row
-from needle.training.tuning import finetune
+from needle.training.tuning.api import finetune
 from needle.training.tuning.recipe import load_recipe
 
 RECIPE = "writer"

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -95,11 +95,8 @@ def finetune(
     if start:
         output.refuse_start_inside(destination, start)
     code = user.identity(settled)
-    identity = (
-        split.identity(bool(user.loss or settled.select))
-        if isinstance(split, DataSplit)
-        else split.identity()
-    )
+    reads_fields = bool(user.loss or settled.select)
+    identity = split.identity(reads_fields) if isinstance(split, DataSplit) else split.identity()
     settings = {
         "recipe": settled.stored(),
         "data": identity | {"max_tools": selector.max_tools, "pinned_tools": [*selector.pinned_tools]},
@@ -122,8 +119,9 @@ def finetune(
                 write_start(random_start, settled.model, rows, settled.seed)
         wait_for_all("prepared")
         folder = output.working_folder(destination, settings)
-        boards = [TensorBoard(folder.path / TENSORBOARD)] if settled.tensorboard else []
-        logger = MetricsLogger(folder, [*boards, *user.callbacks], leader=is_leader(), progress=progress)
+        stack.callback((board := TensorBoard(folder.path / TENSORBOARD)).close)
+        listeners: list[Callback] = [board, *user.callbacks] if settled.tensorboard else user.callbacks
+        logger = MetricsLogger(folder, listeners, leader=is_leader(), progress=progress)
         wait_for_all("read")
         if not any(entry["event"] == "end" for entry in logger.entries):
             if folder is not destination:
@@ -131,8 +129,7 @@ def finetune(
             # A random start is recorded under the path that it will have in the end.
             final_path = str(destination.path.resolve() / START)
             start = start or replace(locate(folder.path / START), base_name=final_path)
-            for each in logger, *boards:
-                stack.enter_context(closing(each))
+            stack.callback(logger.close)
             build_trainer(settled, user, start, split, selector, folder, logger).run()
     wait_for_all("finished")
     result = Training(destination)

@@ -101,7 +101,7 @@ def _is_key(leaf: jax.Array) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _like(leaf: jax.Array, stored: np.ndarray) -> Any:
+def _like(leaf: jax.Array, stored: Any) -> Any:
     if _is_key(leaf):
         return jax.random.wrap_key_data(stored, impl=jax.random.key_impl(leaf))
     return stored.reshape(leaf.shape)

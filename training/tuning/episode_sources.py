@@ -33,33 +33,25 @@ class GroupSource(RolloutSource):
 
     needs_answers = False
 
-    def learn_from(self, player: Player, tasks: Sequence[Task], step: int) -> Step:
-        groups, metrics = self.sample_groups(player, tasks)
-        return Step([sampled_sequences(group) for group in groups if group.rewards_differ], metrics=metrics)
-
-
-def sampled_sequences(group: Group) -> list[TurnSequence]:
-    constrained, best = cache(_constrained), group.best  # a turn that episodes share stays one object
-    sequences = []
-    for rollout in group.rollouts:
-        turns = [turn for turn in map(constrained, rollout.turns) if turn.reply_length]
-        chosen = list(map(constrained, group.worth_imitating)) if rollout is best else []
-        sequences.append(_sequence(group, rollout, turns, chosen))
-    return sequences
+    @staticmethod
+    def sequences(group: Group) -> list[TurnSequence]:
+        constrained, sequences = cache(_constrained), []  # a turn that episodes share stays one object
+        for rollout in group.rollouts if group.rewards_differ else ():
+            turns = [turn for turn in map(constrained, rollout.turns) if turn.reply_length]
+            chosen = list(map(constrained, group.worth_imitating)) if rollout is group.best else []
+            sequences.append(_sequence(group, rollout, turns, chosen))
+        return sequences
 
 
 class BestAndWorstSource(RolloutSource):
     """Each task whose episodes differ in reward gives one pair: its best episode and its worst."""
 
-    def learn_from(self, player: Player, tasks: Sequence[Task], step: int) -> Step:
-        groups, metrics = self.sample_groups(player, tasks)
-        pairs = []
-        for group in groups:
-            if group.rewards_differ:
-                best, worst = group.best, min(group.rollouts, key=lambda each: each.reward)
-                chosen, rejected = _tokenized(best.turns), _tokenized(worst.turns)
-                pairs.append([_sequence(group, best, chosen, chosen), _sequence(group, worst, rejected, ())])
-        return Step(pairs, metrics=metrics)
+    def sequences(self, group: Group) -> list[TurnSequence]:
+        if not group.rewards_differ:
+            return []
+        best, worst = group.best, min(group.rollouts, key=lambda each: each.reward)
+        chosen, rejected = _tokenized(best.turns), _tokenized(worst.turns)
+        return [_sequence(group, best, chosen, chosen), _sequence(group, worst, rejected, ())]
 
 
 class SelfImitationSource(RolloutSource):
@@ -67,12 +59,11 @@ class SelfImitationSource(RolloutSource):
 
     needs_successes = True
 
-    def learn_from(self, player: Player, tasks: Sequence[Task], step: int) -> Step:
-        groups, metrics = self.sample_groups(player, tasks)
-        solved = [
-            (each, _tokenized(each.worth_imitating)) for each in groups if each.samples and each.best.success
-        ]
-        return Step([[_sequence(each, each.best, turns, turns)] for each, turns in solved], metrics=metrics)
+    def sequences(self, group: Group) -> list[TurnSequence]:
+        if not (group.samples and group.best.success):
+            return []
+        turns = _tokenized(group.worth_imitating)
+        return [_sequence(group, group.best, turns, turns)]
 
 
 class _Labelled(NamedTuple):

@@ -76,7 +76,7 @@ def score(
     """Weights with a scorer get no calibration, because its probability is their confidence."""
     cases, options = enumerate(map(case_of, rows)), row_options(longest_reply, catalogue)
     records = list(score_rows(cases, backend_on(model), selector, options, catalogue))
-    related = list(families(rows))
+    related = families(rows)
     overall = summarise(records, [])["overall"]
     verdicts = [(turn["response"], turn["correct"]) for record in records for turn in record["turns"]]
     marks = {record["index"]: [turn["correct"] for turn in record["turns"]] for record in records}

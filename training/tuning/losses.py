@@ -30,7 +30,7 @@ def dpo_loss(batch: Batch) -> tuple[jax.Array, dict[str, jax.Array]]:
     Without the second term both replies can become less likely, and greedy decoding then writes neither.
     """
     chosen, rejected = batch.sum_pairs(batch.log_probs - batch.reference_log_probs)
-    margins = (chosen - rejected) * batch.recipe.beta  # [pairs]
+    margins = (chosen - rejected) * (batch.recipe.beta or 0)  # [pairs]
     loss = -jax.nn.log_sigmoid(margins).mean() + _sft_term(batch)
     return loss, {"margin": margins.mean(), "accuracy": (margins > 0).mean()}
 
@@ -47,12 +47,12 @@ def grpo_loss(batch: Batch) -> tuple[jax.Array, dict[str, jax.Array]]:
     gap = batch.reference_log_probs - batch.log_probs
     # Schulman's k3 estimate. Multiplied by the ratio, its gradient is that of the KL divergence itself.
     kl = (ratio * (jnp.expm1(gap) - gap)).mean(where=batch.mask)
-    return kl * batch.recipe.beta - gain + _sft_term(batch), {"episode_kl": kl}
+    return kl * (batch.recipe.beta or 0) - gain + _sft_term(batch), {"episode_kl": kl}
 
 
 def _sft_term(batch: Batch) -> jax.Array:
     chosen = batch.mask & batch.is_chosen[:, None]
-    return -batch.log_probs.sum(where=chosen) * batch.recipe.sft_weight / max(1, chosen.sum())
+    return -batch.log_probs.sum(where=chosen) * (batch.recipe.sft_weight or 0) / max(1, chosen.sum())
 
 
 LOSSES: dict[str, Loss] = {

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from needle.model.params import Params
-from needle.training.tuning.backpropagation import PackedBatch, TokenTerm, TrainableModel, TurnValues
+from needle.training.tuning.backpropagation import TokenTerm, TrainableModel, TurnValues
 from needle.training.tuning.batch import Batch
 from needle.training.tuning.losses import Loss
 from needle.training.tuning.recipe import Recipe
-from needle.training.tuning.rows import TokenizedTurn
 from needle.training.tuning.source import Step
 from needle.training.tuning.token_values import REFERENCE, TokenValues, divergence, token_inputs
 from needle.training.tuning.traced_loss import TracedLoss, Values
@@ -32,38 +31,31 @@ class Objective:
 
     def gradients(self, tuned: Params, step: Step) -> tuple[Params, dict[str, float]]:
         """Besides the loss and its own, the metrics have "kl", the penalty before `kl_weight` scales it."""
-        batch, turns = Batch(step, self.recipe, self.call_token), step.turns
-        loss, packed = (
-            TracedLoss(self.loss, batch),
-            PackedBatch(self.model, tuned, [*turns, *step.penalty_turns]),
+        model, batch, turns = self.model, Batch(step, self.recipe, self.call_token), step.turns
+        loss, rounds = TracedLoss(self.loss, batch), model.pack([*turns, *step.penalty_turns])
+        states = model.starting_states(turns, rounds) if REFERENCE in loss.uses else {}
+        penalty_tokens = max(sum(turn.reply_length for turn in step.penalty_turns), _MIN_PENALTY_TOKENS)
+        weight = np.float32(self.recipe.kl_weight / penalty_tokens)
+        penalty = TokenTerm(
+            divergence, {t: (t.starting_states, weight.repeat(t.reply_length)) for t in step.penalty_turns}
         )
-        states = packed.starting_states(turns) if REFERENCE in loss.uses else {}
 
-        def term(names: tuple[str, ...], gradients: Values) -> TokenTerm:
-            weights = _by_turn(batch, gradients)
-            inputs = {turn: token_inputs(turn, weights[turn], states.get(turn)) for turn in turns}
+        def term(names: tuple[str, ...], weights: Values) -> TokenTerm:
+            by_turn = _by_turn(batch, weights)
+            inputs = {turn: token_inputs(turn, by_turn[turn], states.get(turn)) for turn in turns}
             return TokenTerm(TokenValues(names, self.call_token, self.recipe.temperature), inputs)
 
-        penalty, penalty_tokens = self._penalty(step)
         if loss.is_linear:
-            values, divergences = packed.backward(term(loss.uses, loss({})[1]), penalty)
+            gradients, values = model.backward(tuned, rounds, term(loss.uses, loss({})[1]), penalty)
             metrics, _ = loss(_padded(batch, values, loss.uses))
         else:
-            metrics, gradients = loss(_padded(batch, packed.forward(term(loss.uses, {})), loss.uses))
-            _, divergences = packed.backward(term(tuple(gradients), gradients), penalty)
-        kl = sum(float(each["kl"].sum()) for each in divergences.values()) / penalty_tokens
-        return packed.gradients, metrics | {"kl": kl, "tokens": packed.tokens}
-
-    def _penalty(self, step: Step) -> tuple[TokenTerm, int]:
-        tokens = max(sum(turn.reply_length for turn in step.penalty_turns), _MIN_PENALTY_TOKENS)
-        inputs: dict[TokenizedTurn, tuple[np.ndarray, np.ndarray]] = {
-            turn: (
-                turn.starting_states,
-                np.full(turn.reply_length, self.recipe.kl_weight / tokens, np.float32),
+            metrics, weights = loss(
+                _padded(batch, model.forward(tuned, rounds, term(loss.uses, {})), loss.uses)
             )
-            for turn in step.penalty_turns
-        }
-        return TokenTerm(divergence, inputs), tokens
+            gradients, values = model.backward(tuned, rounds, term(tuple(weights), weights), penalty)
+        kl = sum(float(values[turn]["kl"].sum()) for turn in step.penalty_turns) / penalty_tokens
+        tokens = sum(len(pack) for each in rounds for pack in each.packs)  # a shared prefix counts once
+        return gradients, metrics | {"kl": kl, "tokens": tokens}
 
 
 def _padded(batch: Batch, values: TurnValues, names: tuple[str, ...]) -> Values:

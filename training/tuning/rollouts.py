@@ -22,7 +22,7 @@ from needle.training.tuning.result import EnvironmentFaultWarning
 from needle.training.tuning.rows import TurnTokenizer
 from needle.training.tuning.scores import EARLY_STEPS
 from needle.training.tuning.served import Served, backend_on
-from needle.training.tuning.source import Step
+from needle.training.tuning.source import Step, TurnSequence
 from needle.training.tuning.success_threshold import check_threshold
 from needle.training.tuning.tasks import TaskSplit
 
@@ -30,7 +30,7 @@ _MOST_FAULTY_TASKS = 16  # in a row, after which the environment is taken to be 
 
 
 class RolloutSource:
-    """A subclass says in `learn_from` how the tasks are played, and which sequences come of it."""
+    """A subclass says which sequences come of each group of episodes, or else how the tasks are played."""
 
     skipped = 0
     needs_answers = True  # whether the model's last words are trained on, even if the reward ignores them
@@ -53,7 +53,7 @@ class RolloutSource:
         self._faulty_in_a_row = 0
         self._outcomes: set[tuple[float, bool]] = set()  # each reward so far, and whether it succeeded
 
-    def learn_from(self, player: Player, tasks: Sequence[Task], step: int) -> Step:
+    def sequences(self, group: Group) -> list[TurnSequence]:
         raise NotImplementedError
 
     def step(self, step: int, tuned: Params) -> Step:
@@ -64,8 +64,8 @@ class RolloutSource:
         # With only the penalty to follow, Adam would take a full step back towards the starting model.
         return replace(played, penalty_turns=self._penalty.turns(step)) if played.turns else played
 
-    def sample_groups(self, player: Player, tasks: Sequence[Task]) -> tuple[list[Group], dict[str, float]]:
-        """The groups to learn from, and metrics of all. Rewards are those of the independent samples."""
+    def learn_from(self, player: Player, tasks: Sequence[Task], step: int) -> Step:
+        """The metrics are of all groups, and their rewards are those of the independent samples."""
         plays = (sample_group(player, task, self.episodes.samples, self.episodes.branches) for task in tasks)
         groups = sorted(self.split.play_all(player.backend, plays), key=lambda group: group.task.id)
         for group in groups:
@@ -74,15 +74,14 @@ class RolloutSource:
         samples = [rollout for group in groups for rollout in group.samples]
         equal = [group for group in groups if group.samples and not group.rewards_differ]
         solved = sum(group.samples[0].success for group in equal)
-        return list(filter(self._fits, groups)), reward_metrics(
-            (each.reward, each.success) for each in samples
-        ) | {
+        metrics = reward_metrics((each.reward, each.success) for each in samples) | {
             "groups": len(groups),
             "solved_groups": solved,
             "failed_groups": len(equal) - solved,
             "explored_groups": sum(group.found is not None for group in groups),
             "faults": sum(len(group.faults) for group in groups),
         }
+        return Step([self.sequences(group) for group in groups if self._fits(group)], metrics=metrics)
 
     def report_faults(self, task: Task, faults: Sequence[str], has_sound_episode: bool) -> None:
         self._faulty_in_a_row = 0 if has_sound_episode else self._faulty_in_a_row + 1

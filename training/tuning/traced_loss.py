@@ -35,9 +35,9 @@ class TracedLoss:
         self._zeros = np.zeros(batch.mask.shape, np.float32)
         differentiated = jax.value_and_grad(self._checked, has_aux=True)
         self._program, shapes = jax.make_jaxpr(differentiated, return_shape=True)([self._zeros] * len(VALUES))
-        self._outputs = jax.tree.structure(shapes)
+        self._outputs: Any = jax.tree.structure(shapes)
         # The outputs are the loss, its metrics, and the gradient of each value.
-        outputs = range(self._outputs.num_leaves)
+        outputs = range(len(self._program.out_avals))
         self.uses = self._inputs_of(outputs)
         self.is_linear = not self._inputs_of(outputs[-len(VALUES) :])
         if not set(self._inputs_of(outputs[:1])) - {REFERENCE}:
@@ -52,7 +52,7 @@ class TracedLoss:
         return {"loss": float(loss)} | finite, {name: named[name] for name in self.uses if name != REFERENCE}
 
     def _inputs_of(self, outputs: range) -> tuple[str, ...]:
-        _, used = dce_jaxpr(self._program.jaxpr, [i in outputs for i in range(self._outputs.num_leaves)])
+        _, used = dce_jaxpr(self._program.jaxpr, [i in outputs for i in range(len(self._program.out_avals))])
         return tuple(name for name, is_used in zip(VALUES, used, strict=True) if is_used)
 
     def _checked(self, values: list[jax.Array]) -> tuple[jax.Array, dict[str, Any]]:

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 
@@ -158,7 +159,7 @@ class Trainer:
         if not is_leader():
             return
         start, settings = self.start, self.folder.settings()
-        record = {
+        record: dict[str, Any] = {
             "version": settings["version"],
             "base": {"name": start.base_name, "revision": start.revision, "sha256": start.base_fingerprint()},
             **{key: settings[key] for key in ("start", "recipe", "data", "code") if key in settings},

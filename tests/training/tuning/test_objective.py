@@ -200,7 +200,7 @@ def test_a_loss_on_whole_sequences_has_the_gradients_of_plain_autodiff(full):
 def test_a_loss_costs_only_the_forward_passes_that_it_needs(full, monkeypatch, loss, passes):
     (model, tuned), turns, made = full, sample_turns(), []
     forward = model._forward
-    monkeypatch.setattr(model, "_forward", lambda *arguments: made.append(1) or forward(*arguments))
+    monkeypatch.setattr(model, "_forward", lambda *given, **named: made.append(1) or forward(*given, **named))
     objective = Objective(loss, model, load_recipe(None, {"call_weight": 1}), call_token=9)
     for some in turns[:1], turns:
         made.clear()

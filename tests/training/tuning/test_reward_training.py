@@ -35,7 +35,7 @@ from needle.training.environments.tasks import read_tasks
 from needle.training.tuning import judge_fitting, trainer
 from needle.training.tuning.backpropagation import TrainableModel
 from needle.training.tuning.devices import DeviceMesh, local
-from needle.training.tuning.episode_sources import sampled_sequences
+from needle.training.tuning.episode_sources import GroupSource
 from needle.training.tuning.objective import Objective
 from needle.training.tuning.recipe import load_recipe
 from needle.training.tuning.served import Served, backend_on
@@ -149,7 +149,7 @@ def test_the_trainers_log_probabilities_are_the_samplers(start, temperature, cut
         )
         return batch.log_probs.sum()
 
-    step = Step(list(map(sampled_sequences, groups)))
+    step = Step(list(map(GroupSource.sequences, groups)))
     Objective(watch, model, recipe, loaded.format.opening).gradients(tuned, step)
     jax.effects_barrier()
     assert len(step.turns) == len(set(sampled)) < len(sampled)

@@ -17,7 +17,7 @@ from needle.training.environments.sampled_turn import SampledTurn
 from needle.training.environments.tasks import Task
 from needle.training.tuning.backpropagation import TrainableModel
 from needle.training.tuning.devices import DeviceMesh
-from needle.training.tuning.episode_sources import sampled_sequences
+from needle.training.tuning.episode_sources import GroupSource
 from needle.training.tuning.losses import LOSSES
 from needle.training.tuning.methods import method_for
 from needle.training.tuning.objective import Objective
@@ -93,7 +93,7 @@ def test_grpo(tiny_weights, policy, episodes, tmp_path):
         Task("1", {}, ""),
         [Rollout(float(r), False, tuple(each)) for r, each in zip(rewards, turns, strict=True)],
     )
-    config, loss, gradients = our_step(tiny_weights, policy, recipe, [sampled_sequences(group)])
+    config, loss, gradients = our_step(tiny_weights, policy, recipe, [GroupSource.sequences(group)])
 
     sizes = {"per_device_train_batch_size": 4, "num_generations": 4}
     trainer = GRPOTrainer(
