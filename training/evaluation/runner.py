@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from needle.agent.backends.endpoint.backend import EndpointBackend
+from needle.agent.backends.endpoint import endpoint_backend
 from needle.agent.backends.local import MAX_CONTEXT, LocalBackend
 from needle.agent.backends.protocol import Backend, TurnOptions
 from needle.agent.chat.chat_format import load_chat_format
@@ -93,16 +93,8 @@ def evaluate(
     """
     _check_counts(limit=limit, max_new_tokens=max_new_tokens, samples=samples, max_steps=max_steps)
     check_choice_settings(confirm_below, candidates)
-    if endpoint is not None:
-        if weights is not None or quantize is not None or candidates is not None or not constrained:
-            raise DataError(
-                "weights, quantize, candidates and no-grammar are for a local model: drop them, or endpoint"
-            )
-        _backend = EndpointBackend(
-            endpoint, model, concurrency=concurrency, timeout=timeout, api_key_env=api_key_env
-        )
-    elif model is not None or api_key_env is not None:
-        raise DataError("model and api_key_env need an endpoint; a local model is named by weights")
+    is_local = not constrained or any(each is not None for each in (weights, quantize, candidates))
+    _backend = endpoint_backend(endpoint, model, api_key_env, timeout, concurrency, is_local) or _backend
     if samples > MAX_SAMPLES:
         raise DataError(f"samples can be at most {MAX_SAMPLES:,}, not {samples:,}")
     max_context, usual_tokens = MAX_CONTEXT, _BFCL_MAX_NEW_TOKENS if is_bfcl(data) else _MAX_NEW_TOKENS
