@@ -17,6 +17,10 @@ __all__ = ["Batch", "dpo_loss", "grpo_loss", "scalars", "supervised_loss", "toke
 _MODULES = {"Batch": "batch", "scalars": "logger", "tokenize": "rows"}
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     if name in __all__:
         return getattr(import_module(f"{__name__}.tuning.{_MODULES.get(name, 'losses')}"), name)

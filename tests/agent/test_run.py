@@ -251,7 +251,7 @@ def test_a_scripted_answer_is_streamed_in_one_piece():
 
 def test_dir_shows_the_public_names_and_nothing_else():
     assert dir(needle) == sorted([*needle.__all__, "model", "training"])
-    assert needle.__getattr__("training").__name__ == "needle.training"
+    assert dir(needle.training) == sorted(needle.training.__all__)
 
 
 def test_declaring_tools_and_scripting_a_run_import_no_jax():
