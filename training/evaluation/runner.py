@@ -15,10 +15,10 @@ from needle.agent.decoding.thinking import check_thinks, checked_budget
 from needle.agent.execution import check_result_cap, check_timeout
 from needle.agent.results import MAX_RESULT_CHARS
 from needle.agent.retrieval import Selector
+from needle.agent.run import MAX_STEPS
 from needle.errors import DataError
 from needle.model.engine.request import Sampling
 from needle.training.environments.environment import load_environment
-from needle.training.environments.episode import MAX_STEPS
 from needle.training.environments.tasks import own_environment
 from needle.training.evaluation.bfcl import is_bfcl
 from needle.training.evaluation.file_schemas import MAX_SAMPLES
