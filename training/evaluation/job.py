@@ -102,6 +102,7 @@ class Job:
         earlier = settings.pop("metrics", {})
         if not earlier and not self.metrics:
             return
+        folder.recorded(name)  # which checks that every record belongs to a row
         folder.rewrite(name, (self._measured(record, plan) for record in folder.read(name)))
         code = {name: code_identity(function) for name, function in self.metrics.items()}
         folder.write_json(SETTINGS, settings | ({"metrics": code} if code else {}))
