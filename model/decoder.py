@@ -48,7 +48,7 @@ class Mixer(Protocol):
     def rotation(self) -> jax.Array:
         """RoPE's rotation for the position of each row."""
 
-    def __call__(self, heads: Heads, state: State) -> tuple[jax.Array, State]:
+    def __call__(self, heads: Heads, state: State, /) -> tuple[jax.Array, State]:
         """What each row takes from the tokens that it sees [R, N, H], and the new state."""
 
 
@@ -167,20 +167,17 @@ class Decoder(nnx.Module):
             raise ValueError(f"ids must have the shape [batch, tokens], and not be empty; got {ids.shape}")
         if not set(capture or ()) <= set(_CAPTURES):
             raise ValueError(f"capture must be a list of names from {_CAPTURES}, got {capture!r}")
-        mixers: Iterable[Attention] = (
-            block.mixer(len(ids), jnp.arange(ids.shape[1])) for block in self.blocks
-        )
-        if "attention" in (capture or ()):
-            mixers = list(mixers)  # otherwise each layer's weights are freed with its mixer
+        mixers = (block.mixer(len(ids), jnp.arange(ids.shape[1])) for block in self.blocks)
+        kept = list(mixers) if "attention" in (capture or ()) else []  # their weights take much memory
         xs = [self.vocabulary.embed(ids.reshape(-1))]
-        xs += [x for x, _ in run_layers(self.blocks, mixers, [None] * len(self.blocks), xs[0])]
+        xs += [x for x, _ in run_layers(self.blocks, kept or mixers, [None] * len(self.blocks), xs[0])]
         *inputs, last = (x.reshape(*ids.shape, -1) for x in xs)
         logits = self.vocabulary.logits(last)
         if capture is None:
             return logits
         seen = {
             "hidden_states": (*inputs, self.vocabulary.norm(last)),
-            "attention": tuple(mixer.weights for mixer in mixers),
+            "attention": tuple(mixer.weights for mixer in kept),
         }
         return logits, {name: seen[name] for name in capture}
 

@@ -47,8 +47,9 @@ def add_lora(
 def adapter_of(model: Decoder) -> Adapter:
     """The factors that `add_lora` gave to `model`, as they are now."""
     adapter: Adapter = {}
+    blocks: Params = dict(enumerate(model.blocks))
     for module in linear_modules(model.config):
-        for change in getattr(model.blocks[module.layer], module.name).lora:
+        for change in getattr(blocks[module.layer], module.name).lora:
             adapter |= _by_part(module, change.down[...], [up[...] for up in change.ups], change.scale)
     return adapter
 

@@ -1,6 +1,6 @@
 """Convert between NNX modules and plain dicts of arrays, which are much cheaper to pass to `jax.jit`."""
 
-from functools import cache, reduce
+from functools import cache
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -68,12 +68,7 @@ def latest_params(model: Decoder, params: Params) -> Params:
 
 def _at(tree: Any, path: Any) -> Any:
     """What lies at a path of `shapes`, in a module or in its dict."""
-
-    def child(node: Any, step: Any) -> Any:
-        return (
-            getattr(node, step.key)
-            if isinstance(node, nnx.Module) and isinstance(step.key, str)
-            else node[step.key]
-        )
-
-    return reduce(child, path, tree)
+    for step in path:
+        is_attribute = isinstance(tree, nnx.Module) and isinstance(step.key, str)
+        tree = getattr(tree, step.key) if is_attribute else tree[step.key]
+    return tree

@@ -57,7 +57,7 @@ def decode(
     logits, states = model.step(jnp.asarray(prompt)[None], 0, states)
     start = jnp.zeros(max_new_tokens, int), 0, choose(logits[0], 0), states
     output, count, _, _ = jax.lax.while_loop(goes_on, feed, start)
-    return output, count
+    return output, jnp.asarray(count)
 
 
 def generate(

@@ -9,22 +9,23 @@ each number of rows does not need a program for each size of cache.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from needle.model.decoder import Vocabulary, run_layers
+from needle.model.decoder import Block, Vocabulary, run_layers
 from needle.model.engine import processor
 from needle.model.engine.buckets import padded
 from needle.model.engine.cache import Layer
 from needle.model.engine.cached_attention import CachedAttention, OneTileAttention, Span
 from needle.model.engine.products import compiled, is_fused
-from needle.model.engine.unmerged import Change, StepAdapters, changed_block
+from needle.model.engine.unmerged import Change, StepAdapters
 from needle.model.files.config import AttentionKind, ModelConfig
-from needle.model.params import Params, bind
+from needle.model.linear import LowRank
+from needle.model.params import Params, bind, bind_block
 from needle.model.rope import rope_rotation
 
 
@@ -48,41 +49,43 @@ def hidden_states(
     rotation_of = dict(zip(dict.fromkeys(config.layer_kinds), rotations, strict=True))
     adapters = StepAdapters([span.adapter for span in spans for _ in range(span.length)])
     layers = range(config.num_layers)
-    blocks = (
-        _CompiledBlock(
-            config,
-            kind,
-            params["blocks"][layer],
-            adapters.changes(layer),
-            rotation_of[kind],
-            cache_only and layer == layers[-1],
-        )
+    blocks: list[Callable[..., tuple[jax.Array, int]]] = [
+        _CompiledBlock(config, kind, params["blocks"][layer], adapters.changes(layer), rotation_of[kind])
         for layer, kind in enumerate(config.layer_kinds)
-    )
+    ]
+    blocks[-1] = partial(blocks[-1], cache_only=cache_only)
     for output, layer in run_layers(blocks, [attention] * len(layers), layers, x):
         if observe:
             observe(layer, output)
     return output
 
 
-class _CompiledBlock(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass
+class _CompiledBlock:
     """A block as compiled programs. Caches are written in place, so its state is only its layer's number."""
 
-    config: ModelConfig
-    kind: AttentionKind
+    config: ModelConfig = field(metadata={"static": True})
+    kind: AttentionKind = field(metadata={"static": True})
     params: Params
     changes: Sequence[Change]
     rotation: jax.Array
-    cache_only: bool
 
-    def __call__(self, x: jax.Array, attention: CachedAttention, layer: int) -> tuple[jax.Array, int]:
-        block = self.config, self.kind, self.params, self.changes
+    def __call__(
+        self, x: jax.Array, attention: CachedAttention, layer: int, cache_only: bool = False
+    ) -> tuple[jax.Array, int]:
         if (tile := attention.only_tile) and is_fused(len(x)):
-            cached = tile.cache.layers
-            x, cached[layer] = _whole_block(len(x), *block, x, self.rotation, cached[layer], tile.place)
+            x, tile.cache.layers[layer] = _whole_block(len(x), self, x, tile.cache.layers[layer], tile.place)
             return x, layer
-        heads = attention(layer, self.kind.window, _project(*block, x, self.rotation, attention.height))
-        return heads if self.cache_only else _finish(*block, x, heads), layer
+        heads = attention(layer, self.kind.window, _project(self, x, attention.height))
+        return heads if cache_only else _finish(self, x, heads), layer
+
+    def module(self) -> Block:
+        block = bind_block(self.config, self.kind, self.params)
+        for factors, gate in self.changes:
+            for name, (down, up) in factors.items():
+                getattr(block, name).lora.append(LowRank(down, [up], gate, rank_axis=0))
+        return block
 
 
 def logits_at(config: ModelConfig, params: Params, x: jax.Array, rows: Sequence[int]) -> jax.Array:
@@ -103,47 +106,24 @@ def _embed(
     return bind(Vocabulary, config, params).embed(ids), rotations
 
 
-@partial(compiled, static_argnums=(0, 1), donate_argnums=6)
+@partial(compiled, donate_argnums=2)
 def _whole_block(
-    config: ModelConfig,
-    kind: AttentionKind,
-    params: Params,
-    changes: Sequence[Change],
-    x: jax.Array,
-    rotation: jax.Array,
-    cached: Layer,
-    place: jax.Array,
+    block: _CompiledBlock, x: jax.Array, cached: Layer, place: jax.Array
 ) -> tuple[jax.Array, Layer]:
     """With a few rows, starting three programs for each block would take a quarter of the step."""
-    block = changed_block(config, kind, params, changes)
-    return block(x, OneTileAttention(config, kind.window, rotation, place), cached)
+    return block.module()(x, OneTileAttention(block.config, block.kind.window, block.rotation, place), cached)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 6))
-def _project(
-    config: ModelConfig,
-    kind: AttentionKind,
-    params: Params,
-    changes: Sequence[Change],
-    x: jax.Array,
-    rotation: jax.Array,
-    height: int,
-) -> jax.Array:
+@partial(jax.jit, static_argnums=2)
+def _project(block: _CompiledBlock, x: jax.Array, height: int) -> jax.Array:
     """[T, D] -> queries, keys and values side by side [height, N + 2K, H]"""
-    heads = jnp.concatenate(changed_block(config, kind, params, changes).project(x, rotation), axis=1)
+    heads = jnp.concatenate(block.module().project(x, block.rotation), axis=1)
     return jnp.pad(heads, ((0, height - len(x)), (0, 0), (0, 0)))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _finish(
-    config: ModelConfig,
-    kind: AttentionKind,
-    params: Params,
-    changes: Sequence[Change],
-    x: jax.Array,
-    heads: jax.Array,
-) -> jax.Array:
-    return changed_block(config, kind, params, changes).finish(x, heads[: len(x), : config.num_heads])
+@jax.jit
+def _finish(block: _CompiledBlock, x: jax.Array, heads: jax.Array) -> jax.Array:
+    return block.module().finish(x, heads[: len(x), : block.config.num_heads])
 
 
 @jax.jit

@@ -9,14 +9,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from needle.model.decoder import Block
 from needle.model.engine.buckets import padded
 from needle.model.engine.cache import PrefixStore
 from needle.model.files.adapter import Adapter
-from needle.model.files.config import AttentionKind, ModelConfig
+from needle.model.files.config import ModelConfig
 from needle.model.files.names import linear_modules
-from needle.model.linear import LowRank
-from needle.model.params import Params, bind_block
+from needle.model.params import Params
 
 
 class UnmergedAdapter:
@@ -56,13 +54,3 @@ class StepAdapters:
     def changes(self, layer: int) -> tuple[Change, ...]:
         gates = self._gates.items()
         return tuple(Change(each.blocks[layer], gate) for each, gate in gates if layer in each.blocks)
-
-
-def changed_block(
-    config: ModelConfig, kind: AttentionKind, params: Params, changes: Sequence[Change]
-) -> Block:
-    block = bind_block(config, kind, params)
-    for factors, gate in changes:
-        for name, (down, up) in factors.items():
-            getattr(block, name).lora.append(LowRank(down, [up], gate, rank_axis=0))
-    return block

@@ -163,11 +163,11 @@ class TrainableModel:
         oversized = len(x) > self.devices.count * round_up(self._pack_tokens, TILE)
         stored: Stored = "input" if self._rematerialize or oversized else "activations"
         layers = range(lowest, self.method.config.num_layers)
-        return self._layers.run(layers, layout, self._replicated, tuned, x, stored if record else None)
+        return self._layers.run(layers, layout, (self._replicated, tuned), x, stored if record else None)
 
     def _lower_states(self, tuned: Params, layout: PackLayout) -> jax.Array:
         x = self._layers.embed(layout, self._replicated["vocabulary"], tuned["vocabulary"])
-        return self._layers.run(range(self.method.frozen_layers), layout, self._replicated, UNTUNED, x)[0]
+        return self._layers.run(range(self.method.frozen_layers), layout, (self._replicated, UNTUNED), x)[0]
 
     def _gathered_lower_states(self, packs: list[Pack]) -> np.ndarray:
         x = self._lower_states(UNTUNED, self.devices.split(joint_layout(packs)))

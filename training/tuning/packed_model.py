@@ -23,7 +23,7 @@ from needle.training.tuning.packing import PackLayout, ReplyChunk
 
 OutputHead = Callable[[jax.Array], jax.Array]  # last hidden states [R, D] -> logits [R, V]
 TokenFunction = Callable[[jax.Array, Any, OutputHead], dict[str, jax.Array]]  # see `TokenTerm`
-Pair = tuple[Params, Params]  # one module's frozen and tuned parameters
+Pair = tuple[Params, Params]  # the frozen and the tuned parameters of the model, or of one module
 Backward = Callable[[jax.Array], tuple[Params, jax.Array]]  # to the gradients of the tuned weights and input
 Tape = list[tuple[int, Backward]]  # each tuned layer with its backward function
 Stored = Literal["activations", "input", None]  # what a block keeps for the backward pass
@@ -64,19 +64,11 @@ class PackedModel:
         return self._embed((frozen, tuned), layout.ids)
 
     def run(
-        self,
-        layers: range,
-        layout: PackLayout,
-        frozen: Params,
-        tuned: Params,
-        x: jax.Array,
-        stored: Stored = None,
+        self, layers: range, layout: PackLayout, params: Pair, x: jax.Array, stored: Stored = None
     ) -> tuple[jax.Array, Tape]:
         """Pass x [T, D] through `layers`. The tape has those that are tuned, unless nothing is `stored`."""
-        pairs = {layer: (frozen["blocks"][layer], tuned["blocks"].get(layer, {})) for layer in layers}
-        blocks = [
-            partial(self._block, self._config.layer_kinds[layer], *pair) for layer, pair in pairs.items()
-        ]
+        kinds, frozen, tuned = self._config.layer_kinds, params[0]["blocks"], params[1]["blocks"]
+        blocks = [partial(self._block, kinds[at], (frozen[at], tuned.get(at, {}))) for at in layers]
         outputs = run_layers(blocks, [layout] * len(layers), [stored] * len(layers), x)
         tape: Tape = []
         for layer, output in zip(layers, outputs, strict=True):
@@ -86,22 +78,19 @@ class PackedModel:
         return x, tape
 
     def _block(
-        self,
-        kind: AttentionKind,
-        frozen: Params,
-        tuned: Params,
-        x: jax.Array,
-        layout: PackLayout,
-        stored: Stored,
+        self, kind: AttentionKind, params: Pair, x: jax.Array, layout: PackLayout, stored: Stored
     ) -> tuple[jax.Array, Backward | None]:
-        """A block as compiled programs. `layout` says which tokens mix. It returns its backward as state."""
-        with_backward = partial(self._block_with_backward, kind, frozen, tuned, x, layout)
-        if tuned and stored == "activations":
+        """A block as compiled programs. `layout` says which tokens mix, and the new state is the backward."""
+        with_backward, is_tuned = (
+            partial(self._block_with_backward, kind, *params, x, layout),
+            bool(params[1]),
+        )
+        if is_tuned and stored == "activations":
             return with_backward()
-        groups = self._project[kind]((frozen, tuned), (x, layout.positions))
+        groups = self._project[kind](params, (x, layout.positions))
         attended = self._for_each(lambda heads: self._attend[kind]((), (heads, layout)), groups)
-        y = self._finish[kind]((frozen, tuned), (x, attended))
-        return y, (lambda dy: with_backward()[1](dy)) if tuned and stored else None
+        y = self._finish[kind](params, (x, attended))
+        return y, (lambda dy: with_backward()[1](dy)) if is_tuned and stored else None
 
     def _block_with_backward(
         self, kind: AttentionKind, frozen: Params, tuned: Params, x: jax.Array, layout: PackLayout
@@ -161,9 +150,8 @@ def _project(
     method: Method, kind: AttentionKind, groups: int, params: Pair, inputs: tuple[jax.Array, jax.Array]
 ) -> tuple[Heads, ...]:
     x, positions = inputs
-    heads = method.block(kind, *params).project(
-        x, rope_rotation(positions, kind.rope, method.config.head_size)
-    )
+    rotation = rope_rotation(positions, kind.rope, method.config.head_size)
+    heads = method.block(kind, *params).project(x, rotation)
     queries, keys, values = (jnp.split(array, groups, axis=1) for array in heads)
     return tuple(zip(queries, keys, values, strict=True))
 
