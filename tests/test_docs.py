@@ -1,4 +1,4 @@
-"""The code in the README, the docs and the notebooks runs."""
+"""The code in the README, the docs and the notebooks runs, and their links lead somewhere."""
 
 import os
 import re
@@ -20,7 +20,9 @@ from needle.training.tuning.recipe import load_recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-ON_REAL_WEIGHTS = ("api.md", "generation.md", "1-tools-and-the-loop.ipynb", "2-inside-generation.ipynb")
+ON_REAL_WEIGHTS = ("agent.md", "1-tools-and-the-loop.ipynb", "2-inside-generation.ipynb")
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+SOURCE_FOLDERS = ("needle", "model", "training", "configs", "benchmarks", "examples", "tests")
 SECOND_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NEEDS_A_PEER = (
     "sets/",
@@ -31,6 +33,41 @@ NEEDS_A_PEER = (
     "needle fetch",
     "needle serve",
 )
+
+
+def prose(path):
+    """The Markdown of a page or a notebook, without its blocks of code."""
+    if path.suffix == ".ipynb":
+        cells = nbformat.read(path, as_version=4).cells
+        return "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    return re.sub(r"```.*?```", "", path.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def leads_somewhere(link, page):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    if not (anchor and target.exists()):
+        return target.exists()
+    headings = re.findall(r"^#+ (.+)", prose(target), re.MULTILINE)
+    return anchor in {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md", *NOTEBOOKS], ids=lambda page: page.name)
+def test_every_link_and_anchor_resolves(page):
+    links = re.findall(r'(?:\]\(|src=")(?!https?:)([^)"]+)', prose(page))
+    assert [link for link in links if not leads_somewhere(link, page)] == []
+
+
+def test_every_page_that_the_source_names_exists():
+    files = [path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*")]
+    named = {
+        (str(path.relative_to(ROOT)), link)
+        for path in files
+        if path.suffix in (".py", ".toml", ".js", ".html")
+        for link in re.findall(r"(?<![\w/])docs/[\w-]+\.md(?:#[\w-]+)?", path.read_text(encoding="utf-8"))
+    }
+    assert named
+    assert [(path, link) for path, link in named if not leads_somewhere(link, ROOT / "README.md")] == []
 
 
 @pytest.fixture
@@ -64,10 +101,8 @@ def small(monkeypatch, tmp_path):
 
 @pytest.mark.weights
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_runs_and_its_links_lead_somewhere(page, small, tiny_weights):
+def test_a_page_runs(page, small, tiny_weights):
     text = page.read_text(encoding="utf-8")
-    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
     if page.name not in ON_REAL_WEIGHTS:
         small(str(tiny_weights))
     namespace = {"__name__": "__main__"}
@@ -84,14 +119,14 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, small, tiny_weights):
 
 
 @pytest.mark.weights
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_at_a_reduced_size(path, tmp_path, tiny_weights):
     notebook = nbformat.read(path, as_version=4)
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
     if path.name not in ON_REAL_WEIGHTS:
         for cell in notebook.cells:
             cell.source = cell.source.replace(SECOND_MODEL, str(tiny_weights))
-        use_tiny = f"from needle.model import hub; hub.DEFAULT_WEIGHTS = {str(tiny_weights)!r}"
+        use_tiny = f"from needle.model.files import hub; hub.DEFAULT_WEIGHTS = {str(tiny_weights)!r}"
         notebook.cells.insert(0, nbformat.v4.new_code_cell(use_tiny))
     client = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}})
     client.execute(env=os.environ | {"QUICK": "1"})

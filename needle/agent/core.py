@@ -42,7 +42,7 @@ _starting = threading.Lock()  # shared, because an agent that held a lock could 
 
 
 class Needle:
-    """A model, some tools and one conversation. The weights load on first use. See docs/api.md."""
+    """A model, some tools and one conversation. The weights load on first use. See docs/agent.md."""
 
     def __init__(
         self,
