@@ -1,4 +1,4 @@
-"""Needle against llama.cpp and transformers, on the same weights and prompts. See docs/performance.md.
+"""Needle against llama.cpp and transformers, on the same weights and prompts. See docs/figures.md.
 
     python benchmarks/speed [--engines needle-bf16,transformers-bf16] [--only known,start]
 

@@ -1,7 +1,7 @@
 """Loads an environment: a class with `reset`, tool methods and `get_reward`, by TRL's conventions.
 
 Needle's own optional members start with an underscore, so neither library offers them as tools.
-docs/environments.md describes them.
+docs/tasks.md describes them.
 """
 
 import inspect

@@ -89,7 +89,7 @@ def evaluate(
     A task's run stops to ask as `Needle.run` does, and only the environment's `_confirms` can answer.
 
     With `endpoint` and `model`, an OpenAI-compatible server takes the place of `weights`; see
-    docs/endpoints.md. The other arguments are those of `Needle`.
+    docs/evaluation.md. The other arguments are those of `Needle`.
     """
     _check_counts(limit=limit, max_new_tokens=max_new_tokens, samples=samples, max_steps=max_steps)
     check_choice_settings(confirm_below, candidates)

@@ -61,7 +61,7 @@ def finetune(
     warns and keeps the starting weights. See docs/finetuning.md.
 
     With an `environment`, the rows are tasks, and `recipe` is "imitate", "grpo" or "dpo". Without one, "dpo"
-    takes preference pairs. See docs/reward-training.md.
+    takes preference pairs. See docs/tasks.md.
 
     `loss` is a function of a `needle.training.Batch`, and replaces the recipe's. `optimizer` is one of optax.
     Each of `callbacks` gets every event of metrics.jsonl. `metrics` are computed on the held-out data, as in
