@@ -125,7 +125,7 @@ def test_a_notebook_runs_at_a_reduced_size(path, tmp_path, tiny_weights):
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
     if path.name not in ON_REAL_WEIGHTS:
         for cell in notebook.cells:
-            cell.source = cell.source.replace(SECOND_MODEL, str(tiny_weights))
+            cell.source = re.sub(f"{SECOND_MODEL}|{hub.GRANITE}", str(tiny_weights), cell.source)
         use_tiny = f"from needle.model.files import hub; hub.DEFAULT_WEIGHTS = {str(tiny_weights)!r}"
         notebook.cells.insert(0, nbformat.v4.new_code_cell(use_tiny))
     client = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}})
