@@ -4,16 +4,17 @@ Rows are treated as independent. The turns and arguments within one row are not.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import product
-from math import hypot, inf, sqrt
+from math import fsum, hypot, inf, sqrt
 from statistics import NormalDist, fmean
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
 Estimate = dict[str, Any]  # The keys are value, low and high, which are None if undefined, and n.
+# A row's hits and trials. A reward of 0.5 is a partial hit, and a mean over repeats need not be whole.
+Counts = tuple[float, float]
 
 BINS = 10
 _Z = NormalDist().inv_cdf(0.975)
@@ -41,64 +42,36 @@ def wilson(share: float, effective_n: float, n: float) -> Estimate:
     return _estimate(share, centre - reach, centre + reach, n)
 
 
-@dataclass(slots=True)
-class Ratio:
-    """Counts hits and trials row by row, with the sums that give the ratio's variance between rows."""
-
-    rows: int = 0
-    hits: float = 0  # a trial may be a partial hit, such as a reward of 0.5
-    trials: float = 0  # a mean over repeats need not be whole
-    hits_squared: float = 0
-    trials_squared: float = 0
-    products: float = 0
-
-    @classmethod
-    def of(cls, rows: Iterable[tuple[float, float]]) -> Self:
-        ratio = cls()
-        for hits, trials in rows:
-            ratio.add(hits, trials)
-        return ratio
-
-    def add(self, hits: float, trials: float) -> None:
-        self.rows += trials > 0
-        self.hits += hits
-        self.trials += trials
-        self.hits_squared += hits * hits
-        self.trials_squared += trials * trials
-        self.products += hits * trials
-
-    def _scatter(self, share: float) -> float:
-        """The sum over rows of (hits - share * trials) squared."""
-        return max(0.0, self.hits_squared - 2 * share * self.products + share**2 * self.trials_squared)
-
-    def proportion(self) -> Estimate:
-        """Wilson's interval on the effective sample size, which is n itself when a row is one trial."""
-        if not self.trials:
-            return undefined()
-        share = self.hits / self.trials
-        size = self.trials**2 / self.trials_squared  # The effective size if a row's trials always agreed.
-        if self.rows > 1 and 0 < share < 1:
-            variance = self._scatter(share) / self.trials**2 * self.rows / (self.rows - 1)
-            size = max(size, share * (1 - share) / variance) if variance else self.trials
-        return wilson(share, min(size, self.trials), self.trials)
-
-    def difference(self) -> Estimate:
-        """Bonett and Price's interval over rows, for hits that are paired gains (+1) and losses (-1)."""
-        if not self.trials:
-            return undefined()
-        padding = self.trials / self.rows  # The method adds one row of gains and one of losses.
-        total = self.trials + 2 * padding
-        centre = self.hits / total
-        reach = _Z * sqrt(self._scatter(centre) + 2 * padding**2 * (1 + centre**2)) / total
-        return _estimate(self.hits / self.trials, centre - reach, centre + reach, self.trials, floor=-1.0)
+def _scatter(rows: Iterable[Counts], share: float) -> float:
+    return fsum((hits - share * trials) ** 2 for hits, trials in rows)
 
 
-def proportion(rows: Iterable[tuple[float, float]]) -> Estimate:
-    """The share of hits, from each row's hits and trials."""
-    return Ratio.of(rows).proportion()
+def proportion(rows: Iterable[Counts]) -> Estimate:
+    """The share of hits, with Wilson's interval on the effective sample size: n, if a row is one trial."""
+    if not (rows := [row for row in rows if row[1]]):
+        return undefined()
+    hits, n = map(fsum, zip(*rows, strict=True))
+    share = hits / n
+    size = n**2 / fsum(trials**2 for _, trials in rows)  # The effective size if a row's trials always agreed.
+    if len(rows) > 1 and 0 < share < 1:
+        variance = _scatter(rows, share) / n**2 * len(rows) / (len(rows) - 1)
+        size = max(size, share * (1 - share) / variance) if variance else n
+    return wilson(share, min(size, n), n)
 
 
-def mean(rows: Sequence[tuple[float, float]], is_count: bool = False) -> Estimate:
+def paired_gain(rows: Iterable[Counts]) -> Estimate:
+    """Bonett and Price's interval over rows, for hits that are paired gains (+1) and losses (-1)."""
+    if not (rows := [row for row in rows if row[1]]):
+        return undefined()
+    hits, n = map(fsum, zip(*rows, strict=True))
+    padding = n / len(rows)  # The method adds one row of gains and one of losses.
+    total = n + 2 * padding
+    centre = hits / total
+    reach = _Z * sqrt(_scatter(rows, centre) + 2 * padding**2 * (1 + centre**2)) / total
+    return _estimate(hits / n, centre - reach, centre + reach, n, floor=-1.0)
+
+
+def mean(rows: Sequence[Counts], is_count: bool = False) -> Estimate:
     """The mean of values with no upper bound, from each row's sum and count of them.
 
     The interval is Student's, on the variance between rows. A single row has none.
@@ -123,9 +96,7 @@ def mean_of(estimates: Sequence[Estimate]) -> Estimate:
     return _estimate(mean, mean - below, mean + above, sum(estimate["n"] for estimate in estimates))
 
 
-def difference(
-    a: Sequence[tuple[float, float]], b: Sequence[tuple[float, float]], is_share: bool = True
-) -> Estimate:
+def difference(a: Sequence[Counts], b: Sequence[Counts], is_share: bool = True) -> Estimate:
     """`b` minus `a`, from the total and the trials that each has on the same rows.
 
     A row's gain is its total in `b` minus that in `a`. Where the runs have different trials, such as the
@@ -140,7 +111,7 @@ def difference(
         value = total.sum() / own.sum()
         gains += sign * (value * trials + (total - value * own) * trials.sum() / own.sum())
     rows = list(zip(gains.tolist(), trials.tolist(), strict=True))
-    return Ratio.of(rows).difference() if is_share else mean(rows)
+    return paired_gain(rows) if is_share else mean(rows)
 
 
 def auroc(confidence: np.ndarray, correct: np.ndarray, row: np.ndarray) -> Estimate:

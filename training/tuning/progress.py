@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from needle.agent.decoding.confidence import Calibration
 from needle.training.environments.rewards import same_reward
-from needle.training.evaluation.intervals import Ratio
+from needle.training.evaluation.intervals import paired_gain
 from needle.training.tuning.scores import Scores, ranking_score, rate_name, selected_metric
 
 Event = dict[str, Any]  # an evaluation, as metrics.jsonl holds it
@@ -31,10 +31,7 @@ def is_worse(outcomes: Outcomes, start: Outcomes) -> bool:
     # The interval is for changes from -1 to 1, and a reward may have any unit.
     if not (unit := max((abs(change) / trials for change, trials in changes), default=0)):
         return False
-    paired = Ratio()
-    for change, trials in changes:
-        paired.add(change / unit, trials)
-    return paired.difference()["high"] < 0
+    return paired_gain((change / unit, trials) for change, trials in changes)["high"] < 0
 
 
 def best_score(evaluations: Sequence[Event]) -> float:

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest, mannwhitneyu
 
 from needle.training.evaluation import intervals
-from needle.training.evaluation.intervals import Ratio
 from needle.training.evaluation.scoring import score_turn
 
 ADD, SHOUT = call("add", a=1, b=2), call("shout", text="hi")
@@ -107,18 +106,18 @@ def test_the_summary_counts_overall_by_tool_and_by_category(monkeypatch):
 
 @pytest.mark.parametrize(("hits", "n"), [(0, 1), (0, 10), (3, 10), (200, 200), (141, 200)])
 def test_single_turn_rows_get_wilsons_interval(hits, n):
-    estimate = Ratio.of((i < hits, 1) for i in range(n)).proportion()
+    estimate = intervals.proportion((i < hits, 1) for i in range(n))
     reference = binomtest(hits, n).proportion_ci(method="wilson")
     assert (estimate["low"], estimate["high"]) == pytest.approx(tuple(reference), abs=1e-6)
 
 
 def test_turns_that_always_agree_add_no_certainty():
-    single, repeated = (Ratio.of((size * (i < 14), size) for i in range(20)).proportion() for size in (1, 5))
+    single, repeated = (intervals.proportion((size * (i < 14), size) for i in range(20)) for size in (1, 5))
     assert repeated == single | {"n": 100}
 
 
 def test_a_paired_difference_gets_bonett_and_prices_interval():
-    estimate = Ratio.of([(1, 1)] * 9 + [(-1, 1)] * 3 + [(0, 1)] * 38).difference()
+    estimate = intervals.paired_gain([(1, 1)] * 9 + [(-1, 1)] * 3 + [(0, 1)] * 38)
     gained, lost = 10 / 52, 4 / 52
     reach = 1.959964 * ((gained + lost - (gained - lost) ** 2) / 52) ** 0.5
     assert estimate["value"] == 0.12
@@ -135,7 +134,7 @@ def test_a_difference_with_other_trials_in_each_run_is_paired_and_covers_the_tru
         covered += estimate["low"] <= -0.1 <= estimate["high"]
     assert covered >= 276
     same = [(1, 1)] * 30 + [(0, 1)] * 30
-    assert intervals.difference(same, same) == Ratio.of([(0, 1)] * 60).difference()
+    assert intervals.difference(same, same) == intervals.paired_gain([(0, 1)] * 60)
     assert intervals.difference([(0, 0)], [(1, 2)])["value"] is None
 
 
@@ -158,7 +157,7 @@ def test_intervals_cover_the_truth_when_a_rows_turns_are_related(power, area, er
         estimates = [
             (
                 1 / (power + 1),
-                Ratio.of(zip(np.bincount(row, correct), np.bincount(row), strict=True)).proportion(),
+                intervals.proportion(zip(np.bincount(row, correct), np.bincount(row), strict=True)),
             ),
             (area, intervals.auroc(confidence, correct, row)),
             (error, intervals.calibration_error(confidence, correct, row)),
