@@ -41,7 +41,10 @@ def score_tasks(
     backend, limits = backend_on(model, split.max_context), (settings.max_steps, settings.tool_timeout)
     episodes = [Episode(split.environment, task) for task in split.held_out]
     options = TurnOptions(settings.max_new_tokens)
-    list(split.play_all(backend, (each.play(backend, selector, options, *limits) for each in episodes)))
+    # A question that nobody can answer would fail an episode whose calls were right.
+    confirm_below = None if split.environment.answers_questions else 0
+    plays = (each.play(backend, selector, options, *limits, confirm_below=confirm_below) for each in episodes)
+    list(split.play_all(backend, plays))
     rewards = {each: each.reward for each in episodes if each.reward is not None}
     faults = {
         each: f"task {each.task.id} ({each.task.where}): {each.fault}" for each in episodes if each.fault

@@ -2,16 +2,22 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from eval_support import ScriptedModel, call
-from scripted_backend import response
+from scripted_backend import ScriptedBackend, response
 
 import needle
+from needle.agent.retrieval import Selector
 from needle.cli import main
 from needle.errors import DataError
+from needle.training.environments.environment import load_environment
+from needle.training.environments.tasks import read_tasks
 from needle.training.evaluation import intervals, merge
 from needle.training.evaluation.scores import CONDUCT
+from needle.training.tuning import held_out
+from needle.training.tuning.tasks import TaskSplit
 
 # For each request: the door that the model locks, its confidence, and its answer. Door 1 is the right one.
 PLAYS = {
@@ -51,6 +57,11 @@ class Unattended(Silent):
 class Doors(Unattended):
     def _confirms(self, calls, messages):
         return calls == [call("lock", door=1)]
+
+
+class Refusing(Silent):
+    def _confirms(self, calls, messages):
+        return False
 
 
 def reply(conversation):
@@ -176,3 +187,12 @@ def test_settings_that_do_not_fit_are_refused():
             evaluate(**{name: value})
     with pytest.raises(DataError, match=r"confirm_below .* are for tasks"):
         needle.evaluate("example:test", confirm_below=0.5)
+
+
+@pytest.mark.parametrize(("cls", "successes"), [(Silent, 1), (Doors, 1), (Refusing, 0)])
+def test_training_asks_on_held_out_tasks_only_if_the_environment_answers(monkeypatch, cls, successes):
+    monkeypatch.setattr(held_out, "backend_on", lambda *_: ScriptedBackend(reply))
+    split = TaskSplit(load_environment(cls), [], read_tasks([{"query": "unsure"}]))
+    settings = SimpleNamespace(max_steps=8, tool_timeout=None, max_new_tokens=64)
+    scores = held_out.score_tasks(None, split, Selector(), settings, {}, None).scores
+    assert scores["success"]["value"] == successes
