@@ -112,8 +112,7 @@ class Executor:
             return "error", f"unknown tool: {name}"
         if rejection is not None:
             return "error", f"not executed: {rejection}"
-        earlier = [running for running, tool in self._abandoned.copy().items() if tool == name]
-        if earlier and wait(earlier, _CANCELLING_SECONDS).not_done:
+        if is_still_running(*(job for job, tool in self._abandoned.copy().items() if tool == name)):
             return "error", STILL_RUNNING
         if self.approve is not None:
             # A fault in the user's hook must stop the run, and not be mistaken for the tool's.
@@ -156,6 +155,10 @@ class Executor:
             raise (
                 RuntimeError(timeout_message(self.timeout, function)) if limit.expired() else error
             ) from None
+
+
+def is_still_running(*jobs: Future[Any] | None) -> bool:
+    return any(jobs) and bool(wait(list(filter(None, jobs)), _CANCELLING_SECONDS).not_done)
 
 
 def check_timeout(seconds: float | None) -> float | None:

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import math
 import sys
 import time
 import traceback
@@ -15,14 +14,14 @@ from typing import Any, NamedTuple, TypeVar
 from needle.agent.catalogue import Catalogue, build_catalogue
 from needle.agent.chat.conversation import Conversation
 from needle.agent.decoding.response import Response, empty_response, with_calls
-from needle.agent.execution import STILL_RUNNING, Executor, Outcome, timeout_message
+from needle.agent.execution import STILL_RUNNING, Executor, Outcome, is_still_running, timeout_message
 from needle.agent.results import MAX_RESULT_CHARS, excerpt, jsonable
 from needle.errors import DataError
 from needle.training.data.turns import read_call
 from needle.training.data.values import text_field
 from needle.training.environments.method_tools import method_tools
-from needle.training.environments.rewards import reaches
-from needle.training.environments.worker import TimedOut, Waiting, Worker, is_still_running
+from needle.training.environments.rewards import finite_number, reaches
+from needle.training.environments.worker import TimedOut, Waiting, Worker
 
 TIMEOUT = 60.0  # seconds, for each method of the environment
 
@@ -132,13 +131,10 @@ class Instance:
             method = self._object.get_reward
             offered = {"answer": answer, "messages": conversation.to_row()["messages"]}
             wanted = {name: offered[name] for name in inspect.signature(method).parameters if name in offered}
-            reward = _finite(self._worker.resolved(method(**wanted)))
+            if (reward := finite_number(returned := self._worker.resolved(method(**wanted)))) is None:
+                raise Fault(f"get_reward must return a finite number, but returned {_shown(returned)}")
             success = reaches(reward, getattr(self._object, "_success_reward", 1.0))
-            return (
-                reward,
-                success,
-                excerpt(jsonable(str(getattr(self._object, "_explanation", "") or ""))),
-            )
+            return reward, success, excerpt(jsonable(str(getattr(self._object, "_explanation", "") or "")))
 
         return (yield from self._call("get_reward", read))
 
@@ -188,15 +184,6 @@ class Instance:
             return (yield from self._worker.call(guarded))
         except TimedOut:
             raise Fault(f"{what} did not return within {self._worker.timeout:g} s") from None
-
-
-def _finite(reward: Any) -> float:
-    try:
-        if hasattr(reward, "__float__") and not isinstance(reward, str) and math.isfinite(reward):
-            return float(reward)
-    except (TypeError, ValueError, OverflowError):  # an array, or an integer beyond the floats
-        pass
-    raise Fault(f"get_reward must return a finite number, but returned {_shown(reward)}")
 
 
 def _shown(value: Any) -> str:

@@ -1,9 +1,19 @@
-"""Compares rewards. They are sums of floats, so 0.7 + 0.2 + 0.1 must count as 1."""
+"""Reads and compares rewards. They are sums of floats, so 0.7 + 0.2 + 0.1 must count as 1."""
 
 import math
+from typing import Any
 
 _RELATIVE = 2.5e-7  # two roundings of a float32, which is what a reward from NumPy or torch may have been
 _ABSOLUTE = 1e-12  # for parts that should cancel
+
+
+def finite_number(value: Any) -> float | None:
+    """A number or a bool of any library as a float, or else None."""
+    try:
+        is_number = hasattr(value, "__float__") and not isinstance(value, str) and math.isfinite(value)
+    except (TypeError, ValueError, OverflowError):  # an array, or an integer beyond the floats
+        return None
+    return float(value) if is_number else None
 
 
 def same_reward(a: float, b: float) -> bool:

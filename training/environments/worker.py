@@ -10,6 +10,8 @@ from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from needle.agent.execution import is_still_running
+
 _Value = TypeVar("_Value")
 _Job = tuple[Callable[[], Any], Future[Any]]
 
@@ -17,7 +19,6 @@ _Job = tuple[Callable[[], Any], Future[Any]]
 Waiting = Generator[Future[Any], Any, _Value]
 
 _QUICK_SECONDS = 0.01  # a call that ends this soon is not worth leaving its episode's place in the batch for
-_CANCELLING_SECONDS = 0.1  # how long a cancelled async method gets to hand its thread back
 
 
 class TimedOut(Exception):
@@ -25,10 +26,6 @@ class TimedOut(Exception):
 
     def __init__(self, job: Future[Any]):
         self.job = job
-
-
-def is_still_running(job: Future[Any] | None) -> bool:
-    return bool(job and wait([job], _CANCELLING_SECONDS).not_done)
 
 
 class Worker:

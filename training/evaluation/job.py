@@ -74,6 +74,7 @@ class Job:
                 if left.any():
                     with closing(play(left)) as records, self._bar(records, name, chosen, left) as bar:
                         folder.append(name, bar if name == EPISODES else self._measure_new(bar, plan))
+            self._warn_of_gaps(folder)
             return Evaluation.finish(folder)
 
     def _bar(self, records: Iterable[Record], name: str, chosen: np.ndarray, left: np.ndarray) -> Any:
@@ -97,19 +98,21 @@ class Job:
         return chosen
 
     def _measure_stored(self, folder: RunFolder, plan: Plan) -> None:
-        """A metric may read anything, so no stored value is trusted: each command works them out anew."""
-        settings, name = folder.settings(), next(iter(plan.players))
-        earlier = settings.pop("metrics", {})
-        if not earlier and not self.metrics:
+        """A metric may read anything, so it is worked out anew whenever it is given. The others stay."""
+        if not self.metrics:
             return
-        folder.recorded(name)  # which checks that every record belongs to a row
+        settings, name = folder.settings(), next(iter(plan.players))
+        code = settings.get("metrics", {}) if folder.recorded(name).any() else {}
         folder.rewrite(name, (self._measured(record, plan) for record in folder.read(name)))
-        code = {name: code_identity(function) for name, function in self.metrics.items()}
-        folder.write_json(SETTINGS, settings | ({"metrics": code} if code else {}))
-        if dropped := ", ".join(name for name in earlier if name not in code):
-            warnings.warn(
-                f"{folder.path} no longer has {dropped}: give a metric again to keep it", stacklevel=1
-            )
+        code |= {metric: code_identity(function) for metric, function in self.metrics.items()}
+        folder.write_json(SETTINGS, settings | {"metrics": code})
+
+    def _warn_of_gaps(self, folder: RunFolder) -> None:
+        for name in folder.settings().get("metrics", {}).keys() - self.metrics.keys():
+            known = [name in record.get("metrics", {}) for record in folder.counted()]
+            if any(known) and not all(known):
+                gap = f"has {name} for only {sum(known):,} of its {len(known):,} records"
+                warnings.warn(f"{folder.path} {gap}: give that metric again to complete it", stacklevel=1)
 
     def _measure_new(self, records: Iterable[Record], plan: Plan) -> Iterator[Record]:
         for record in records:
@@ -124,12 +127,10 @@ class Job:
             yield record
 
     def _measured(self, record: Record, plan: Plan) -> Record:
-        record.pop("metrics", None)
-        if self.metrics:
-            record["metrics"] = measure(
-                self.metrics, plan.rows[record["index"] // self.samples], completed(record)
-            )
-        return record
+        if not self.metrics:
+            return record
+        values = measure(self.metrics, plan.rows[record["index"] // self.samples], completed(record))
+        return record | {"metrics": record.get("metrics", {}) | values}
 
     def _settings(self, plan: Plan, chosen: np.ndarray) -> dict[str, Any]:
         source = os.fspath(self.data) if isinstance(self.data, str | os.PathLike) else "rows given in Python"

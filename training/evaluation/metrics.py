@@ -6,17 +6,16 @@ or None where it does not apply. It sees only what a run stores, so it can be ap
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any
-
-import numpy as np
 
 from needle.agent.decoding.response import without_internals
 from needle.agent.schema.callables import name_of
 from needle.errors import DataError
+from needle.training.environments.rewards import finite_number
 from needle.training.evaluation import intervals
-from needle.training.evaluation.scores import OWN_METRICS, calls_in
+from needle.training.evaluation.scores import OWN_METRICS, Record, calls_in
 from needle.training.user_code import load_function
 
 Metrics = dict[str, Callable[[dict[str, Any], dict[str, Any]], Any]]
@@ -52,32 +51,26 @@ def load_metrics(sources: Any) -> Metrics:
     return metrics
 
 
-def measure(metrics: Metrics, row: Mapping[str, Any], record: dict[str, Any]) -> Values:
+def measure(metrics: Metrics, row: Mapping[str, Any], record: Record) -> Values:
     """Applies the metrics to a record of `score_rows` or of `episode_record`. `row` is its row or task."""
-    labels = {"id": record["id"], "category": record["category"]}
-    if "turns" in record:
-        where = f"row {record['id']!r}"
-        arguments = [
-            (
-                labels | {"turn": number, "query": turn["query"], "expected": turn["expected"], **row},
-                without_internals(turn["response"]) | {key: turn[key] for key in ("correct", "failure")},
-            )
-            for number, turn in enumerate(record["turns"], 1)
-        ]
-    else:
-        where, last = f"task {record['id']!r}", record["timeline"][-1]
-        episode = record | {
-            "messages": record.get("row", {}).get("messages", []),
-            "steps": calls_in(record),
-            "answer": last.get("text", "") if record["stop_reasons"][-1:] == ["answered"] else "",
-        }
-        arguments = [(labels | dict(row), episode)]
+    where = f"{'row' if 'turns' in record else 'task'} {record['id']!r}"
     return {
-        name: [
-            _value(function, given, outcome, f"the metric {name!r}", where) for given, outcome in arguments
-        ]
+        # Each gets a copy, so that it cannot change what is stored or what another metric sees.
+        name: [_value(function, *each, name, where) for each in _arguments(row, deepcopy(record))]
         for name, function in metrics.items()
     }
+
+
+def _arguments(row: Mapping[str, Any], record: Record) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    labels = {"id": record["id"], "category": record["category"]}
+    for number, turn in enumerate(record.get("turns", ()), 1):
+        given = labels | {"turn": number, "query": turn["query"], "expected": turn["expected"], **row}
+        yield given, without_internals(turn["response"]) | {key: turn[key] for key in ("correct", "failure")}
+    if "timeline" in record:
+        record.pop("metrics", None)  # a new episode would have none
+        answer = record["timeline"][-1].get("text", "") if record["stop_reasons"][-1:] == ["answered"] else ""
+        messages = record.get("row", {}).get("messages", [])
+        yield labels | dict(row), record | {"messages": messages, "steps": calls_in(record), "answer": answer}
 
 
 def estimate(rows: Iterable[list[float | None]]) -> intervals.Estimate:
@@ -88,16 +81,13 @@ def estimate(rows: Iterable[list[float | None]]) -> intervals.Estimate:
     return intervals.proportion(totals) if is_share else intervals.mean(totals)
 
 
-def _value(
-    function: Callable[..., Any], row: dict[str, Any], outcome: dict[str, Any], name: str, where: str
-) -> float | None:
+def _value(function: Callable[..., Any], row: Any, outcome: Any, name: str, where: str) -> float | None:
     try:
-        value = function(dict(row), deepcopy(outcome))  # so that it cannot change what is stored
+        value = function(row, outcome)
     except Exception as error:
-        raise DataError(f"{name} failed on {where}: {type(error).__name__}: {error}") from error
-    if value is None:
-        return None
-    is_scalar = isinstance(value, int | float) or getattr(value, "shape", None) == ()  # NumPy's or JAX's
-    if not is_scalar or np.asarray(value).dtype.kind in "OSUMmc" or not math.isfinite(value):
-        raise DataError(f"{name} gave {value!r:.60} on {where}: return a finite number, a bool or None")
-    return float(value)
+        raise DataError(f"the metric {name!r} failed on {where}: {type(error).__name__}: {error}") from error
+    if (number := finite_number(value)) is None and value is not None:
+        raise DataError(
+            f"the metric {name!r} gave {value!r:.60} on {where}: return a finite number, a bool or None"
+        )
+    return number

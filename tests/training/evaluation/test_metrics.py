@@ -2,6 +2,8 @@
 
 import json
 import sys
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -104,8 +106,33 @@ def test_a_finished_run_is_scored_again_without_the_model(model, capsys):
     assert (
         "cost is left out" in str(needle.compare("a", "b")) and "cost" not in needle.compare("a", "b").summary
     )
-    assert main(f"{command} a".split()) == 0 and "no longer has cost" in capsys.readouterr().err
-    assert not any("cost" in path.read_text() for path in Path("a").iterdir()) and len(model.asked) == 12
+    assert main(f"{command} a".split()) == 0 and "cost" not in capsys.readouterr().err
+    assert needle.load_evaluation("a").summary == printed and len(model.asked) == 12
+
+
+def test_a_metric_that_a_later_command_leaves_out_is_kept(model):
+    both = run(ROWS, metrics=[loss, calls])
+    run(ROWS, out="run", metrics=loss)
+    later = run(ROWS, out="run", metrics=calls)
+    assert (later.summary, later.records, later.settings) == (both.summary, both.records, both.settings)
+    records = Path("run/records.jsonl")
+    records.write_text("".join(records.read_text().splitlines(keepends=True)[:4]))
+    with pytest.warns(UserWarning, match="has loss for only 4 of its 6 records"):
+        assert run(ROWS, out="run", metrics=calls).summary["overall"]["loss"]["n"] == 4
+    assert run(ROWS, out="run", metrics=loss).summary == both.summary
+
+
+def test_a_metric_cannot_change_the_records_or_what_another_one_sees(model):
+    def greedy(row, response):
+        return row["expected"].pop() == response["function_calls"].pop()
+
+    plain, measured = run(ROWS), run(ROWS, metrics={"first": greedy, "second": greedy})
+    assert [r | {"first": r["correct"], "second": r["correct"]} for r in plain.records] == measured.records
+
+
+@pytest.mark.parametrize("value", [np.True_, np.float32(1), np.array(1), Fraction(1), Decimal(1)])
+def test_a_metric_may_give_the_number_of_any_library(value):
+    assert json.dumps(measure({"m": lambda *_: value}, {}, RECORD)) == '{"m": [1.0, 1.0]}'
 
 
 def test_a_metric_that_raises_stops_the_run_and_loses_nothing(model):
