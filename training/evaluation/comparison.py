@@ -87,7 +87,7 @@ class Comparison:
         for start in range(0, len(self.table), 1 + len(others)):
             base, *later = self.table[start : start + 1 + len(others)]
             metric, category = base["metric"], base["category"]
-            if base["n"] and (category is None or metric == self.table[0]["metric"]):
+            if base["value"] is not None and (category is None or metric == self.table[0]["metric"]):
                 value, interval, n = cells(base, metric)
                 row = [cell for line in later for cell in _paired_cells(line)] or [interval]
                 yield [label(metric) if category is None else f"  {category}", value, *row, n]
@@ -194,6 +194,7 @@ def _read(
     """Pools the folders. `effects` is given if the runs' rules differ, and their calls are matched anew."""
     rows: dict[str, _Row] = {}
     for folder in folders:
+        folder.records_left()  # which raises an error if some have been lost
         for record in folder.counted():
             name = record["id"]
             if effects is None:

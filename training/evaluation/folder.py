@@ -115,6 +115,9 @@ class RunFolder:
         )
         return settings
 
+    def summary(self) -> dict[str, Any]:
+        return _parse((self.path / SUMMARY).read_bytes(), str(self.path / SUMMARY))
+
     def refuse_foreign(self) -> None:
         """Raises an error unless the path is unused, an empty folder or an evaluation run."""
         if (self.path / SETTINGS).exists():

@@ -1,12 +1,15 @@
 """The `Evaluation` object, which holds the results of a run and displays them."""
 
 import os
+import warnings
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from html import escape
 from pathlib import Path
 from typing import Any, Self
 
+from needle.errors import DataError
 from needle.training.evaluation.earlier_runs import completed
 from needle.training.evaluation.folder import (
     EPISODES,
@@ -24,7 +27,7 @@ from needle.training.evaluation.scores import Record, calls_in
 from needle.training.evaluation.scoring import predicted_calls
 from needle.training.evaluation.summary import summarise, summarise_tasks
 from needle.training.evaluation.tables import summary_text
-from needle.training.evaluation.unscored import unscored_counts, unscored_text
+from needle.training.evaluation.unscored import unscored_text
 
 _OCCASIONAL_KEYS = ("decline", "candidates", "withdrawn_text")  # of a response
 
@@ -35,17 +38,24 @@ class Evaluation:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self.settings = settings = folder.settings()
-        self.summary: dict[str, Any] = {"version": settings["version"], "complete": not folder.records_left()}
         # The rows and episodes that have no score, each with its `id`, its `cause` and the `error`.
         self.unscored = _in_order(folder.read(UNSCORED))
+        try:
+            is_complete = not folder.records_left()
+        except DataError as damage:
+            if not (folder.path / SUMMARY).exists():
+                raise
+            self.summary: dict[str, Any] = folder.summary()
+            warnings.warn(f"{damage}. Only the stored summary can be read", stacklevel=1)
+            return
+        self.summary = {"version": settings["version"], "complete": is_complete}
         if is_task_run(settings):
             self.summary |= summarise_tasks(folder.counted(), samples_of(settings))
         else:
             self.summary |= summarise(folder.counted(), folder.read(EPISODES))
-        if is_task_run(settings) or samples_of(settings) > 1:
-            self.summary["samples"] = samples_of(settings)
+            self.summary |= {"samples": samples_of(settings)} if samples_of(settings) > 1 else {}
         if is_task_run(settings) or self.unscored:
-            self.summary["unscored"] = unscored_counts(self.unscored)
+            self.summary["unscored"] = dict(sorted(Counter(each["cause"] for each in self.unscored).items()))
 
     @classmethod
     def finish(cls, folder: RunFolder) -> Self:
@@ -66,7 +76,7 @@ class Evaluation:
         on_tasks = is_task_run(self.settings)
         return [
             flat | {name: values[place] for name, values in record.get("metrics", {}).items()}
-            for record in (self.episodes if on_tasks else _in_order(self._folder.read(RECORDS)))
+            for record in (self.episodes if on_tasks else self._read(RECORDS))
             for place, flat in enumerate([_flat_episode(record)] if on_tasks else _flat_turns(record))
         ]
 
@@ -74,8 +84,12 @@ class Evaluation:
     def episodes(self) -> list[dict[str, Any]]:
         """One dict for each scored episode. A task's has its `timeline`, and its conversation as a `row`."""
         if is_task_run(self.settings):
-            return _in_order(map(completed, self._folder.read(TASK_EPISODES)))
-        return _in_order(self._folder.read(EPISODES))
+            return list(map(completed, self._read(TASK_EPISODES)))
+        return self._read(EPISODES)
+
+    def _read(self, name: str) -> list[Record]:
+        self._folder.records_left()  # which raises an error if some have been lost
+        return _in_order(self._folder.read(name))
 
     def __repr__(self) -> str:
         return "\n\n".join([*summary_text(self.summary, self.settings), *unscored_text(self.unscored)])

@@ -25,10 +25,6 @@ def unscored_entry(record: dict[str, Any], unit: str, cause: str, error: str) ->
     return place | {"unit": unit, "cause": cause, "error": error}
 
 
-def unscored_counts(entries: Iterable[dict[str, Any]]) -> dict[str, int]:
-    return dict(sorted(Counter(entry["cause"] for entry in entries).items()))
-
-
 def unscored_groups(entries: Iterable[dict[str, Any]]) -> list[tuple[str, list[str]]]:
     """A heading for each cause, and under it a line for each row and error."""
     groups: dict[tuple[str, str], Counter[str]] = {}

@@ -89,12 +89,17 @@ def test_a_damaged_episode_is_named(model, tmp_path):
         compare(tmp_path, tmp_path)
 
 
-def test_records_that_a_finished_run_has_lost_are_reported(model, tmp_path):
-    run(sums(3), out=tmp_path)
+def test_a_finished_run_that_has_lost_records_keeps_its_summary(model, tmp_path):
+    whole = run(sums(3), out=tmp_path)
     records = tmp_path / "records.jsonl"
     records.write_bytes(records.read_bytes()[:-40])
-    with pytest.raises(DataError, match=r"records\.jsonl is damaged: it has 2 of the run's 3 rows"):
-        load_evaluation(tmp_path)
+    damage = r"records\.jsonl is damaged: it has 2 of the run's 3 rows"
+    with pytest.warns(UserWarning, match=damage):
+        left = load_evaluation(tmp_path)
+    assert (left.summary, str(left)) == (whole.summary, str(whole))
+    for read in lambda: left.records, lambda: compare(left, left):
+        with pytest.raises(DataError, match=damage):
+            read()
     assert len(run(sums(3), out=tmp_path).records) == 3 and len(model.asked) == 4
 
 

@@ -125,3 +125,13 @@ def test_stored_answers_are_checked_and_stored_writes_are_unknown():
     path.write_text(path.read_text().replace('"role"', '"part"'))
     with pytest.raises(DataError, match="'row' of task '1' is damaged"):
         needle.load_evaluation("tasks")
+
+
+@pytest.mark.parametrize(("folder", "metric"), [("rows", "Exact match"), ("tasks", "Mean reward")])
+def test_a_run_that_was_kept_without_its_records_shows_its_summary(folder, metric):
+    for path in Path(folder).glob("*.jsonl"):
+        path.unlink()
+    with pytest.warns(UserWarning, match="Only the stored summary"):
+        run = needle.load_evaluation(folder)
+    assert run.summary == json.loads(Path(folder, "summary.json").read_text())
+    assert metric in str(run) and metric in run._repr_html_()
