@@ -1,5 +1,6 @@
 """`evaluate`, which checks its options and then starts a run on rows or on tasks."""
 
+import operator
 import os
 import re
 import warnings
@@ -133,7 +134,7 @@ def evaluate(
         options=TurnOptions(
             max_new_tokens or usual_tokens,
             sampling=sampling,
-            seed=seed if sampling_seed is None else sampling_seed,
+            seed=operator.index(seed if sampling_seed is None else sampling_seed),
             thinking_budget=budget,
             candidates=candidates and int(candidates),
         ),
@@ -143,7 +144,7 @@ def evaluate(
         max_result_chars=check_result_cap(usual_chars if max_result_chars is None else max_result_chars),
         system=system,
         limit=limit,
-        seed=seed,
+        seed=operator.index(seed),  # NumPy's integers cannot be stored
         shard=_parse_shard(shard),
         constrained=constrained,
         quantize=quantize,

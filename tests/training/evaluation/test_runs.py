@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas
 import pytest
 from eval_support import ScriptedModel, call, response, run, sums, wrong_on
@@ -239,7 +240,10 @@ def test_repeats_are_pooled_and_add_no_certainty_where_they_agree(model, tmp_pat
 
 def test_the_seed_of_sampling_leaves_the_rows_alone(model, tmp_path):
     options = {"limit": 5, "seed": 3, "temperature": 1}
-    first, second = run(sums(50), out=tmp_path, **options), run(sums(50), sampling_seed=4, **options)
+    first, second = (
+        run(sums(50), out=tmp_path, **options),
+        run(sums(50), sampling_seed=np.int64(4), **options),
+    )
     assert ids(first.records) == ids(second.records)
     assert [request.options.seed for request in model.requests] == [3] * 5 + [4] * 5
     with pytest.raises(DataError, match=r"other settings \(sampling_seed"):
