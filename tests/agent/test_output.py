@@ -9,7 +9,7 @@ import pydantic
 import pytest
 from scripted_backend import ScriptedBackend, response
 
-from needle import Needle
+from needle import Needle, tool
 from needle.errors import ToolError
 
 
@@ -130,3 +130,16 @@ def test_a_scripted_answer_that_fits_is_the_output():
             return {"type": "respond", "text": '{"total": 5}' if text == "go" else "unasked"}
 
     assert Scripted([add]).run("go", output=Sum)["output"] == Sum(total=5)
+
+
+def test_a_confirmed_run_goes_on_to_its_output_within_its_steps(backend):
+    doubtful = response({"name": "add", "arguments": {"a": 2, "b": 1}}, confirm_below=0.9)
+    saying(backend, doubtful, "3", '{"total": 3}', doubtful, doubtful)
+    agent = Needle([tool(add, name="add", read_only=False)], max_steps=1)
+    asked = agent.run("2", output=Sum)
+    assert (asked["stop_reason"], asked["output"]) == ("needs_confirmation", None)
+    done = agent.confirm()
+    assert (done["stop_reason"], done["output"], done["results"]) == ("answered", Sum(total=3), [3])
+    *_, event = agent.stream("2", tokens=True, output=Sum)
+    assert event["response"]["stop_reason"] == "needs_confirmation"
+    assert {"stop_reason": "max_steps", "output": None}.items() <= agent.confirm().items()
