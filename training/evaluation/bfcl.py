@@ -1,6 +1,5 @@
 """Reads the files of the Berkeley Function Calling Leaderboard, and its Python single-turn categories."""
 
-import json
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from needle.agent.catalogue import build_catalogue
 from needle.agent.chat.conversation import Conversation, Message
 from needle.errors import DataError, ToolError
+from needle.training.data.sources import read_records
 from needle.training.evaluation.cases import Case, Expected
 
 PREFIX = "bfcl:"
@@ -98,17 +98,11 @@ def read_lines(path: Path, key: str = "id") -> Iterator[tuple[str, dict[str, Any
     """Each row, which must have a `key`, after its "file:line"."""
     if not path.is_file():
         raise DataError(f"{path}: no such file; a BFCL folder is laid out like bfcl_eval/data")
-    with path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            if not line.strip():
-                continue
-            try:
-                row = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                raise DataError(f"{path}:{number}: broken JSON ({error})") from error
-            if not isinstance(row, dict) or not isinstance(row.get(key), str):
-                raise DataError(f"{path}:{number}: not a BFCL row (it has no {key})")
-            yield f"{path}:{number}", row
+    for where, row in read_records(path):
+        if not isinstance(row, dict) or not isinstance(row.get(key), str):
+            cause = row if isinstance(row, DataError) else f"not a BFCL row (it has no {key})"
+            raise DataError(f"{where}: {cause}")
+        yield where, row
 
 
 def tool_schemas(functions: list[dict[str, Any]]) -> tuple[dict[str, Any], ...]:
