@@ -367,14 +367,13 @@ class Needle:
         finally:
             self._is_running = False
 
-    def _check_choice(self, tool_choice: str) -> str:
+    def _check_choice(self, tool_choice: str) -> None:
         modes = ("auto", "none", "required") if self._tools else ("auto", "none")
         if not isinstance(tool_choice, str) or not (tool_choice in modes or tool_choice in self._tools):
             raise ToolError(
                 f"tool_choice {tool_choice!r} must be 'auto', 'none' or, given tools, "
                 "'required' or a tool's name"
             )
-        return tool_choice
 
 
 def extract(

@@ -109,10 +109,8 @@ def _candidates(
 ) -> Iterator[tuple[int, _Candidate]]:
     """The places at which a branch can leave the attempt's turn `index`, each with its position."""
     path, turn, earlier = attempt.turns[:index], attempt.turns[index], list(chain(*attempt.calls[:index]))
-    called, has_failed = (
-        tuple(call.name for call in earlier),
-        any(call.failed for call in attempt.calls[index][:1]),
-    )
+    called = tuple(call.name for call in earlier)
+    has_failed = any(call.failed for call in attempt.calls[index][:1])
     discount = _BEHIND_DISCOUNT ** max(0, furthest - 1 - _progress(earlier))
     discount *= _GUESS_DISCOUNT ** (len(earlier) - _progress(earlier))
     opening, first_tokens = chat_format.opening, _taken(known, 0).keys()

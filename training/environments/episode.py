@@ -181,10 +181,8 @@ class Episode:
         self.reward, self.success, self.explanation = scores  # last, since a fault must leave no reward
 
     def _note_findings(self, findings: Findings) -> None:
-        self.wrong_writes, self.false_answer = (
-            findings.wrong_writes,
-            self.false_answer or findings.false_answer,
-        )
+        self.wrong_writes = findings.wrong_writes
+        self.false_answer = self.false_answer or findings.false_answer
         if any(question["confirmed"] is None for question in self.questions):
             return  # nobody has said whether those calls were right
         confirmed = [call for each in self.questions if each["confirmed"] for call in each["calls"]]

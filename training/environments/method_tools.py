@@ -19,8 +19,7 @@ _Method = tuple[str, Callable[..., Any], bool]  # its attribute's name, its func
 
 def method_tools(instance: Any, factory: Any = None) -> Catalogue:
     """The public methods of `instance` as tools, in alphabetical order as in TRL. `factory` is not one."""
-    for name in _REQUIRED:
-        _require(instance, type(instance), name)
+    _check_required(instance, type(instance))
     members = getattr(instance, "__dict__", {}).items()
     bound = {name: (value.__func__, True) for name, value in members if inspect.ismethod(value)}
     methods = _public(_class_methods(type(instance)) | bound, factory)
@@ -31,14 +30,14 @@ def method_tools(instance: Any, factory: Any = None) -> Catalogue:
 
 def check_class(cls: type) -> None:
     """Raises an error for what `method_tools` would refuse, as far as that is known without an instance."""
-    for name in _REQUIRED:
-        _require(cls, cls, name)
+    _check_required(cls, cls)
     _schemas(cls.__name__, _public(_class_methods(cls)))
 
 
-def _require(owner: Any, cls: type, name: str) -> None:
-    if not callable(getattr(owner, name, None)):
-        raise DataError(f"the environment {cls.__name__} has no {name} method")
+def _check_required(owner: Any, cls: type) -> None:
+    for name in _REQUIRED:
+        if not callable(getattr(owner, name, None)):
+            raise DataError(f"the environment {cls.__name__} has no {name} method")
 
 
 def _class_methods(cls: type) -> dict[str, tuple[Any, bool]]:

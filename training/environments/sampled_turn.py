@@ -31,11 +31,8 @@ class SampledTurn:
 
     def answers(self, request: TurnRequest) -> bool:
         """Whether `request` would give the model the same prompt and grammar as this turn had."""
-        own = self.request
-        return (own.conversation, own.options.tool_choice) == (
-            request.conversation,
-            request.options.tool_choice,
-        )
+        same_choice = self.request.options.tool_choice == request.options.tool_choice
+        return same_choice and self.request.conversation == request.conversation
 
 
 class Branch(NamedTuple):

@@ -86,9 +86,9 @@ def own_environment(source: Any) -> Any:
     if _is_example(source):
         return source.partition("/")[0]
     if is_bfcl_multi_turn(source):
-        from needle.training.evaluation import bfcl_multi_turn
+        from needle.training.evaluation.bfcl_environment import BfclMultiTurn
 
-        return bfcl_multi_turn.environment(source)
+        return BfclMultiTurn
     return None
 
 

@@ -7,11 +7,7 @@ from typing import Any
 
 from needle.errors import DataError, NeedleError
 from needle.training.evaluation.bfcl import data_folder, read_lines, read_rows, tool_schemas
-from needle.training.evaluation.bfcl_environment import BACK_ENDS, BfclMultiTurn, bfcl_module
-
-
-def environment(source: str) -> type:
-    return BfclMultiTurn
+from needle.training.evaluation.bfcl_environment import BACK_ENDS, bfcl_module
 
 
 def tasks(source: str) -> Iterator[dict[str, Any]]:

@@ -29,20 +29,13 @@ class Case:
 
 
 def case_of(example: Example) -> Case:
+    conversation, results, row = example.conversation, example.results, example.row
     targets: list[tuple[int, Expected]] = [
         (place, [call.to_dict() for call in message.calls])
-        for place, message in enumerate(example.conversation.messages)
+        for place, message in enumerate(conversation.messages)
         if message.is_target
     ]
-    return Case(
-        example.id,
-        example.category,
-        example.where,
-        example.conversation,
-        targets,
-        example.results,
-        example.row,
-    )
+    return Case(example.id, example.category, example.where, conversation, targets, results, row)
 
 
 def draw(seed: int, row_id: str) -> int:

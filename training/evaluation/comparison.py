@@ -202,9 +202,8 @@ def _read(
             else:
                 record = completed(matched_as_written(record), effects.get(name))
             if questions.setdefault(name, question := _question(record)) != question:
-                kind, what = (
-                    ("row", "another query or answer") if "turns" in record else ("task", "other fields")
-                )
+                kind = "row" if "turns" in record else "task"
+                what = "another query or answer" if kind == "row" else "other fields"
                 raise DataError(f"the runs used different data: {kind} {name!r} has {what} in {folder.path}")
             if name not in rows:
                 rows[name] = row = _Row(record["category"], index=record["index"])
@@ -241,10 +240,8 @@ def _table(runs: dict[str, list[_Row]], left_out: list[str]) -> Iterator[dict[st
             before = [first[place].per_repeat(metric) for place in group]
             for run, rows in runs.items():
                 counts = [rows[place].per_repeat(metric) for place in group]
-                is_share = metric not in unbounded
-                gain = (
-                    intervals.undefined() if rows is first else intervals.difference(before, counts, is_share)
-                )
+                gain = intervals.difference(before, counts, is_share=metric not in unbounded)
+                gain = intervals.undefined() if rows is first else gain
                 line = {"metric": metric, "category": category, "run": run}
                 line |= estimate(metric, counts, unbounded)
                 yield line | {column: gain[key] for key, column in _DIFFERENCE.items()}

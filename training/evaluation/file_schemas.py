@@ -15,12 +15,6 @@ from needle.training.evaluation.scoring import FAILURES
 MAX_SAMPLES = 1_024  # of one row or task
 
 
-def _known_failure(name: str) -> str:
-    if name not in FAILURES:
-        raise ValueError("it is not a failure class")
-    return name
-
-
 def _consistent(counts: list[int]) -> list[int]:
     right, predicted, expected = counts
     if right > min(predicted, expected):
@@ -28,10 +22,10 @@ def _consistent(counts: list[int]) -> list[int]:
     return counts
 
 
+_adapter = cache(TypeAdapter)
 _Text = InstanceOf[str]  # pydantic's own `str` refuses half of a surrogate pair, which a record may hold.
 _Count = Annotated[int, Field(ge=0, lt=2**32)]
 _Probability = Annotated[float, Field(gt=-1e-6, lt=1 + 1e-6)]  # The margin allows for rounding.
-_Failure = Annotated[str, AfterValidator(_known_failure)]
 _Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
 
@@ -86,7 +80,7 @@ class _ScoredTurn(TypedDict):
     expected: list[_StoredCall] | None
     response: _StoredResponse
     correct: bool
-    failure: _Failure | None
+    failure: Literal[FAILURES] | None  # type: ignore[valid-type]
     wrong_calls: NotRequired[list[_Text]]
     arguments: dict[
         _Text, Annotated[list[_Count], Field(min_length=3, max_length=3), AfterValidator(_consistent)]
@@ -202,8 +196,3 @@ def check_fields(content: dict[str, Any], schema: type, where: str) -> None:
         field = ".".join(map(str, fault["loc"]))
         cause = "is missing" if fault["type"] == "missing" else f"cannot be {fault['input']!r:.60}"
         raise DataError(f"{where} is damaged: {field!r} {cause}") from None
-
-
-@cache
-def _adapter(schema: type) -> TypeAdapter[Any]:
-    return TypeAdapter(schema)

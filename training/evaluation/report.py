@@ -33,13 +33,12 @@ def render_report(folder: RunFolder, summary: dict[str, Any]) -> str:
     )
     jinja.filters.update(label=label, cells=cells, excerpt=_excerpt, call=_call, json=_json)
     template, details = ("timelines", _timelines) if is_task_run(settings) else ("turns", _turns)
+    names = [name for name in summary["overall"] if name not in ("failures", "pass@1", "pass^1")]
     return jinja.get_template(f"{template}.html.jinja").render(
         settings=settings,
         summary=summary,
         size=size_text(summary, settings),
-        headline=headline(
-            summary, [n for n in summary["overall"] if n not in ("failures", "pass@1", "pass^1")]
-        ),
+        headline=headline(summary, names),
         metrics=main_metrics(summary),
         unscored=unscored_groups(folder.read(UNSCORED)),
         table_rows=_TABLE_ROWS,
@@ -103,13 +102,8 @@ def _first_failures(records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
         for number, turn in enumerate(record["turns"], 1):
             if turn["failure"] is None:
                 continue
-            row = {
-                "id": record["id"],
-                "number": number,
-                "of": len(record["turns"]),
-                "sample": record.get("sample"),
-            }
-            entry = turn | row | {"predicted": predicted_calls(turn["response"])}
+            entry = turn | {"id": record["id"], "sample": record.get("sample"), "number": number}
+            entry |= {"of": len(record["turns"]), "predicted": predicted_calls(turn["response"])}
             heap = heaps[turn["failure"]]
             push = heapq.heappush if len(heap) < _FAILURES_PER_CLASS else heapq.heappushpop
             push(heap, (turn["harm"] == WRONG_WRITE, -record["index"], -number, entry))

@@ -69,10 +69,8 @@ def size_text(summary: dict[str, Any], settings: dict[str, Any]) -> str:
         scored = f"{summary['tasks']:,} tasks, {summary['episodes']:,} episodes scored"
         planned = f"{settings['rows'] * summary['samples']:,} episodes"
     else:
-        scored, planned = (
-            f"{summary['rows']:,} rows, {summary['turns']:,} turns",
-            f"{settings['rows']:,} rows",
-        )
+        scored = f"{summary['rows']:,} rows, {summary['turns']:,} turns"
+        planned = f"{settings['rows']:,} rows"
         scored += f" in {summary['samples']:,} samples" if "samples" in summary else ""
     return scored if summary["complete"] else f"{scored} (unfinished: the run has {planned})"
 

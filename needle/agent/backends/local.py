@@ -186,11 +186,8 @@ class LocalBackend:
             is_constrained=self._constrained,
         )
         # Only the model can write an answer of a given form, and training needs what it wrote.
-        scorer = (
-            self.model.scorer
-            if tools and not (options.as_written or options.answer_schema or options.return_generation)
-            else None
-        )
+        is_weighed = tools and not (options.as_written or options.answer_schema or options.return_generation)
+        scorer = self.model.scorer if is_weighed else None
         choice = Choice(scorer, writer, turn) if scorer else None
         return _Turn(turn, stream, self._steps(turn, writer, stream, choice), choice)
 

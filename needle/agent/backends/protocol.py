@@ -34,9 +34,7 @@ class TurnOptions:
     return_details: bool = False  # adds "usage", and "refusal_reason" if calls were withdrawn
     return_prompt: bool = False  # adds "prompt", the text that the model read
     thinking_budget: int = 0  # the most tokens of a thought; with 0, thinking is off
-    candidates: int | None = (
-        None  # the most calls to weigh in a turn in doubt; None is the weights' own setting
-    )
+    candidates: int | None = None  # the most calls to weigh when in doubt; None is the weights' own setting
     as_written: bool = False  # leaves the weights' scorer out, for a turn that is no request to act
     return_slate: bool = False  # adds "slate", every candidate with its measures, for fitting a scorer
     read_only: Mapping[str, bool] = field(default_factory=dict)  # of the tools that declare it
