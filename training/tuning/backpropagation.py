@@ -6,7 +6,7 @@ layers can be recomputed, and logits exist for only one chunk of reply tokens at
 Shapes: T rows of a pack, R reply tokens of a chunk, D the hidden size, V the vocabulary.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -42,7 +42,7 @@ class TokenTerm(NamedTuple):
 
     `function(logits, inputs, starting_head)` returns named arrays [R], and the one named "loss" is
     differentiated. `starting_head` turns the starting model's hidden states into its logits. The function
-    is compiled, so pass the same one at every step.
+    is compiled, so pass the same one at every step. No turn may be in two terms of one pass.
     """
 
     function: TokenFunction
@@ -57,6 +57,10 @@ class Round:
     layout: PackLayout  # on the devices
     lower_states: jax.Array | None = None  # [T, D]: the input of the lowest tuned layer
     recorded: tuple[jax.Array, Tape] | None = None  # a forward pass that the backward pass can use
+
+    @property
+    def turns(self) -> set[TokenizedTurn]:
+        return {turn for pack in self.packs for turn in pack.turns}
 
 
 class TrainableModel:
@@ -87,39 +91,24 @@ class TrainableModel:
         If the turns are packed already, with or without others, pass their `rounds`.
         """
         states: dict[TokenizedTurn, np.ndarray] = {}
-        for current in _having(rounds or self.pack(turns), turns):
+        for current in (each for each in rounds or self.pack(turns) if each.turns.intersection(turns)):
             shares = np.split(self.devices.gather(self._forward(UNTUNED, current)[0]), len(current.packs))
             for pack, share in zip(current.packs, shares, strict=True):
                 states |= {turn: share[rows] for turn, rows in zip(pack.turns, pack.reply_rows, strict=True)}
         return states
 
-    def forward(self, tuned: Params, rounds: Sequence[Round], term: TokenTerm) -> TurnValues:
-        """The term's values. Memory holds the activations of one round, so those of the largest are kept."""
-        values: TurnValues = {}
+    def forward(self, tuned: Params, current: Round, term: TokenTerm) -> TurnValues:
+        """The term's values in one round, whose activations are then in `current.recorded`."""
+        x, _ = current.recorded = self._forward(tuned, current, record=True)
         head = partial(self._layers.head, term.function, tuned["vocabulary"])
-        for current in _having(rounds, term.inputs):
-            x, tape = self._forward(tuned, current, record=current is rounds[-1])
-            current.recorded = (x, tape) if tape else None
-            chunks = map(self.devices.split, reply_chunks(current.packs, term.inputs))
-            parts = [
-                head(self._layers.select(each, x), self._replicated["vocabulary"], each) for each in chunks
-            ]
-            values |= self._turn_values(current.packs, term, parts)
-        return values
+        chunks = map(self.devices.split, reply_chunks(current.packs, term.inputs))
+        parts = [head(self._layers.select(each, x), self._replicated["vocabulary"], each) for each in chunks]
+        return self._turn_values(current.packs, term, parts)
 
     def backward(
-        self, tuned: Params, rounds: Sequence[Round], *terms: TokenTerm
-    ) -> tuple[Params, TurnValues]:
-        """The gradient of the sum of every term's "loss", and their values. No turn may be in two terms."""
-        gradients: Params = {"vocabulary": None, "blocks": dict.fromkeys(tuned["blocks"])}
-        values: TurnValues = {}
-        for current in reversed(rounds):
-            values |= self._backpropagate_round(tuned, current, terms, gradients)
-        return gradients, values
-
-    def _backpropagate_round(
         self, tuned: Params, current: Round, terms: Sequence[TokenTerm], gradients: Params
     ) -> TurnValues:
+        """Add the gradient of each term's "loss" in one round to `gradients`, and return the values."""
         x, tape = current.recorded or self._forward(tuned, current, record=True)
         current.lower_states = current.recorded = None
         dx: Any = None
@@ -132,15 +121,17 @@ class TrainableModel:
                     term.function, tuned["vocabulary"], rows, self._replicated["vocabulary"], chunk
                 )
                 parts.append(part)
-                gradients["vocabulary"] = _accumulate(gradients["vocabulary"], dhead)
+                gradients["vocabulary"] = _accumulate(gradients.get("vocabulary"), dhead)
                 dx = _accumulate(dx, *scatter(drows))
-            values |= self._turn_values(current.packs, term, parts) if parts else {}
+            values |= self._turn_values(current.packs, term, parts)
         self._backward(tuned, current.layout, tape, dx, gradients)
         self._trim_memory()
         return values
 
     def _turn_values(self, packs: list[Pack], term: TokenTerm, parts: list[Any]) -> TurnValues:
         """`parts` has the values of each chunk, in the layout of `reply_chunks`."""
+        if not parts:
+            return {}
         shares = jax.tree.map(lambda array: self.devices.gather(array).reshape(len(packs), -1), parts)
         joined, values = jax.tree.map(lambda *each: np.hstack(each), *shares), {}  # [devices, tokens] each
         for device, pack in enumerate(packs):
@@ -175,10 +166,11 @@ class TrainableModel:
 
     def _backward(self, tuned: Params, layout: PackLayout, tape: Tape, dx: Any, gradients: Params) -> None:
         """Each layer's activations are freed as soon as they have been used."""
+        blocks = gradients.setdefault("blocks", {})
         while tape:
             layer, backward = tape.pop()
             dblock, dx = backward(dx)
-            gradients["blocks"][layer] = _accumulate(gradients["blocks"][layer], dblock)
+            blocks[layer] = _accumulate(blocks.get(layer), dblock)
         if tuned["vocabulary"]:
             embed = partial(self._layers.embed, layout, self._replicated["vocabulary"])
             [dembedding] = jax.vjp(embed, tuned["vocabulary"])[1](dx)
@@ -186,12 +178,5 @@ class TrainableModel:
         jax.block_until_ready(dx)  # otherwise JAX would queue every round's activations at once
 
 
-def _having(rounds: Sequence[Round], turns: Iterable[TokenizedTurn]) -> list[Round]:
-    wanted = set(turns)
-    return [each for each in rounds if any(wanted.intersection(pack.turns) for pack in each.packs)]
-
-
 def _accumulate(total: Any, part: Any) -> Any:
-    if total is None or part is None:
-        return part if total is None else total
-    return add_into(total, part)
+    return part if total is None else add_into(total, part)

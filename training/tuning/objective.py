@@ -1,22 +1,23 @@
 """The gradients of a loss and of the KL penalty, in bounded memory.
 
 The loss sees only a few values for each reply token. Its gradients for those are then the weights of a sum
-over tokens, which is backpropagated one pack at a time. If the loss is linear, as cross-entropy is, the
-weights are known beforehand and one pass does it all. Otherwise a forward pass must find the values first.
+over tokens, which is backpropagated one round of packs at a time. Values that are not yet known are NaN, so
+a weight that needs a later round is NaN too. Only then does a round wait, and repeat its forward pass.
 """
 
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 
 from needle.model.params import Params
-from needle.training.tuning.backpropagation import TokenTerm, TrainableModel, TurnValues
+from needle.training.tuning.backpropagation import Round, TokenTerm, TrainableModel, TurnValues
 from needle.training.tuning.batch import Batch
 from needle.training.tuning.losses import Loss
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.source import Step
 from needle.training.tuning.token_values import REFERENCE, TokenValues, divergence, token_inputs
-from needle.training.tuning.traced_loss import TracedLoss, Values
+from needle.training.tuning.traced_loss import TracedLoss
 
 # The penalty is averaged over at least this many tokens. Otherwise a few tokens could dominate the gradient.
 _MIN_PENALTY_TOKENS = 64
@@ -39,37 +40,60 @@ class Objective:
         penalty = TokenTerm(
             divergence, {t: (t.starting_states, weight.repeat(t.reply_length)) for t in step.penalty_turns}
         )
+        values: TurnValues = {}
+        gradients: Params = {}
 
-        def term(names: tuple[str, ...], weights: Values) -> TokenTerm:
-            by_turn = _by_turn(batch, weights)
-            inputs = {turn: token_inputs(turn, by_turn[turn], states.get(turn)) for turn in turns}
+        def term(names: tuple[str, ...], weights: TurnValues) -> TokenTerm:
+            inputs = {turn: token_inputs(turn, each, states.get(turn)) for turn, each in weights.items()}
             return TokenTerm(TokenValues(names, self.call_token, self.recipe.temperature), inputs)
 
-        if loss.is_linear:
-            gradients, values = model.backward(tuned, rounds, term(loss.uses, loss({})[1]), penalty)
-            metrics, _ = loss(_padded(batch, values, loss.uses))
-        else:
-            metrics, weights = loss(
-                _padded(batch, model.forward(tuned, rounds, term(loss.uses, {})), loss.uses)
-            )
-            gradients, values = model.backward(tuned, rounds, term(tuple(weights), weights), penalty)
+        def backward(current: Round, weights: TurnValues) -> None:
+            own = term(loss.uses if loss.is_linear else loss.differentiated, weights)
+            values.update(model.backward(tuned, current, (own, penalty), gradients) | values)
+
+        used: TurnValues = {}
+        waiting: list[Round] = []
+        for current in rounds:
+            if not loss.is_linear:  # otherwise the weights need no values, and the backward pass gives those
+                values |= model.forward(tuned, current, term(loss.uses, {turn: {} for turn in turns}))
+            if (early := _early_weights(loss, batch, values, current)) is None:
+                current.recorded = None  # memory holds the activations of only one round
+                waiting.append(current)
+            else:
+                backward(current, early)
+                used |= early
+        metrics, weights = _evaluate(loss, batch, values)
+        # A comparison or a sort hides a NaN, so a weight that looked final may have changed after all.
+        if not all(jax.tree.all(jax.tree.map(np.array_equal, used[turn], weights[turn])) for turn in used):
+            gradients.clear()
+            waiting = rounds
+        for current in waiting:
+            backward(current, weights)
+
         kl = sum(float(values[turn]["kl"].sum()) for turn in step.penalty_turns) / penalty_tokens
         tokens = sum(len(pack) for each in rounds for pack in each.packs)  # a shared prefix counts once
         return gradients, metrics | {"kl": kl, "tokens": tokens}
 
 
-def _padded(batch: Batch, values: TurnValues, names: tuple[str, ...]) -> Values:
-    arrays = {name: np.zeros(batch.mask.shape, np.float32) for name in names}
-    for index, turn in enumerate(batch.turns):
+def _early_weights(loss: TracedLoss, batch: Batch, values: TurnValues, current: Round) -> TurnValues | None:
+    """The weights of one round's turns, or None if they must wait for the values of later rounds."""
+    if loss.has_effects:  # it should print once, and only true values
+        return None
+    _, weights = _evaluate(loss, batch, values)
+    own = {turn: weights[turn] for turn in current.turns & weights.keys()}
+    return own if all(np.isfinite(array).all() for each in own.values() for array in each.values()) else None
+
+
+def _evaluate(loss: TracedLoss, batch: Batch, values: TurnValues) -> tuple[dict[str, float], TurnValues]:
+    """The loss's metrics, and each turn's weights. A turn that several sequences share gets their sum."""
+    places = [(turn, (index, turn.reply_positions - turn.start)) for index, turn in enumerate(batch.turns)]
+    arrays = {name: np.zeros(batch.mask.shape, np.float32) for name in loss.uses}
+    for turn, place in places:
         for name, array in arrays.items():
-            array[index, turn.reply_positions - turn.start] = values[turn][name]
-    return arrays
-
-
-def _by_turn(batch: Batch, gradients: Values) -> TurnValues:
-    """The transpose of `_padded`, so a turn that several sequences share gets the sum of their gradients."""
-    sums: TurnValues = {turn: {} for turn in batch.turns}
-    for index, turn in enumerate(batch.turns):
+            array[place] = values[turn][name] if turn in values else np.nan
+    metrics, gradients = loss(arrays)
+    weights: TurnValues = {turn: {} for turn in batch.turns}
+    for turn, place in places:
         for name, array in gradients.items():
-            sums[turn][name] = sums[turn].get(name, 0) + array[index, turn.reply_positions - turn.start]
-    return sums
+            weights[turn][name] = weights[turn].get(name, 0) + array[place]
+    return metrics, weights

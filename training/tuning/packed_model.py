@@ -81,10 +81,8 @@ class PackedModel:
         self, kind: AttentionKind, params: Pair, x: jax.Array, layout: PackLayout, stored: Stored
     ) -> tuple[jax.Array, Backward | None]:
         """A block as compiled programs. `layout` says which tokens mix, and the new state is the backward."""
-        with_backward, is_tuned = (
-            partial(self._block_with_backward, kind, *params, x, layout),
-            bool(params[1]),
-        )
+        with_backward = partial(self._block_with_backward, kind, *params, x, layout)
+        is_tuned = bool(params[1])
         if is_tuned and stored == "activations":
             return with_backward()
         groups = self._project[kind](params, (x, layout.positions))

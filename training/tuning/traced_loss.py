@@ -33,23 +33,26 @@ class TracedLoss:
     def __init__(self, loss: Loss, batch: Batch):
         self._loss, self._batch, self._name = loss, batch, f"the loss {name_of(loss)}"
         self._zeros = np.zeros(batch.mask.shape, np.float32)
-        differentiated = jax.value_and_grad(self._checked, has_aux=True)
-        self._program, shapes = jax.make_jaxpr(differentiated, return_shape=True)([self._zeros] * len(VALUES))
+        with_gradients = jax.value_and_grad(self._checked, has_aux=True)
+        self._program, shapes = jax.make_jaxpr(with_gradients, return_shape=True)([self._zeros] * len(VALUES))
         self._outputs: Any = jax.tree.structure(shapes)
         # The outputs are the loss, its metrics, and the gradient of each value.
         outputs = range(len(self._program.out_avals))
         self.uses = self._inputs_of(outputs)
-        self.is_linear = not self._inputs_of(outputs[-len(VALUES) :])
+        self.differentiated = tuple(name for name in self.uses if name != REFERENCE)
+        self.has_effects = bool(self._program.effects)  # such as `jax.debug.print`
+        self.is_linear = not (self.has_effects or self._inputs_of(outputs[-len(VALUES) :]))
         if not set(self._inputs_of(outputs[:1])) - {REFERENCE}:
             raise TrainingError(f"{self._name} has no gradient, since it does not use batch.log_probs")
 
     def __call__(self, values: Values) -> tuple[dict[str, float], Values]:
         """The loss with its finite metrics, and its gradients for the values that training changes."""
-        outputs = jaxpr_as_fun(self._program)(*(values.get(name, self._zeros) for name in VALUES))
+        with jax.debug_nans(False):  # unknown values are NaN, and so may be the gradients of padding
+            outputs = jaxpr_as_fun(self._program)(*(values.get(name, self._zeros) for name in VALUES))
         (loss, metrics), gradients = self._outputs.unflatten(jax.device_get(outputs))
         finite = {name: float(value) for name, value in metrics.items() if math.isfinite(value)}
         named = dict(zip(VALUES, gradients, strict=True))
-        return {"loss": float(loss)} | finite, {name: named[name] for name in self.uses if name != REFERENCE}
+        return {"loss": float(loss)} | finite, {name: named[name] for name in self.differentiated}
 
     def _inputs_of(self, outputs: range) -> tuple[str, ...]:
         _, used = dce_jaxpr(self._program.jaxpr, [i in outputs for i in range(len(self._program.out_avals))])

@@ -164,7 +164,13 @@ def test_the_choice_to_call_has_its_own_weights_and_is_all_of_a_decision_only_tu
     assert_gradients_of(plain, supervised_loss, row_step(turns), *full, call_weight=3, no_call_weight=5)
 
 
-def test_a_loss_on_whole_sequences_has_the_gradients_of_plain_autodiff(full):
+def largest(values):
+    """Its gradient is finite, and wrong, while some of the values are still NaN."""
+    return jnp.where(values == values.max(), values, 0).sum()
+
+
+@pytest.mark.parametrize("joined", [jax.nn.logsumexp, largest])
+def test_a_loss_on_whole_sequences_has_the_gradients_of_plain_autodiff(full, joined):
     """The sequences span packs and share a turn, and one reply spans two chunks of logits."""
     turns = [*sample_turns()[:3], TokenizedTurn(np.arange(150, dtype=np.int32), 4)]
     sequences = [turns[:2], turns[1:]]
@@ -172,14 +178,14 @@ def test_a_loss_on_whole_sequences_has_the_gradients_of_plain_autodiff(full):
 
     def loss(batch):
         sums = batch.sum_sequences(batch.log_probs - batch.reference_log_probs + 0.1 * batch.entropy)
-        return jax.nn.logsumexp(sums / 100)
+        return joined(sums / 100)
 
     def plain(logs, before):
         def total(turn):
             now, then = (each[turns.index(turn), turn.reply_positions - 1] for each in (logs, before))
             return (now - then)[np.arange(len(now)), turn.reply].sum() - 0.1 * (jnp.exp(now) * now).sum()
 
-        return jax.nn.logsumexp(jnp.array([sum(map(total, each)) for each in sequences]) / 100)
+        return joined(jnp.array([sum(map(total, each)) for each in sequences]) / 100)
 
     assert_gradients_of(plain, loss, Step([[TurnSequence(each, ()) for each in sequences]]), *full)
 
@@ -192,10 +198,11 @@ def test_a_loss_on_whole_sequences_has_the_gradients_of_plain_autodiff(full):
             lambda batch: (-batch.log_probs.mean(where=batch.mask), {"h": batch.entropy.max()}),
             lambda packs: packs,
         ),
-        (lambda batch: jnp.exp(batch.log_probs).sum(), lambda packs: 2 * packs - 1),
+        (lambda batch: jnp.log(-batch.log_probs).mean(where=batch.mask), lambda packs: packs),
+        (lambda batch: jax.nn.logsumexp(batch.log_probs), lambda packs: 2 * packs - 1),
         (lambda batch: (batch.log_probs - batch.reference_log_probs).sum(), lambda packs: 2 * packs),
     ],
-    ids=["supervised", "linear", "not linear", "with the reference"],
+    ids=["supervised", "linear", "each token alone", "all turns together", "with the reference"],
 )
 def test_a_loss_costs_only_the_forward_passes_that_it_needs(full, monkeypatch, loss, passes):
     (model, tuned), turns, made = full, sample_turns(), []
