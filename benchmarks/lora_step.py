@@ -24,7 +24,7 @@ def needle_step(config, frozen, schedule_steps=100):
     def step(turns):
         nonlocal state
         gradients, metrics = objective.gradients(state.tuned, Step([[TurnSequence(turns, turns)]]))
-        state = jax.block_until_ready(optimizer.update(state, gradients))
+        state = jax.block_until_ready(optimizer.update(state, gradients, metrics["loss"]))
         return metrics["loss"]
 
     return step

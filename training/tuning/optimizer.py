@@ -43,8 +43,9 @@ class Optimizer:
 
         return TrainState(state.tuned, jax.tree.map(advanced, state.moments, is_leaf=is_schedule))
 
-    def _update(self, state: TrainState, gradients: Params) -> TrainState:
-        changes, moments = self._rule.update(gradients, state.moments, state.tuned)
+    def _update(self, state: TrainState, gradients: Params, loss: float) -> TrainState:
+        # Some rules, such as `reduce_on_plateau`, need the loss. The chain keeps it from the others.
+        changes, moments = self._rule.update(gradients, state.moments, state.tuned, value=loss)
         return TrainState(optax.apply_updates(state.tuned, changes), moments)
 
 

@@ -19,6 +19,7 @@ from needle.training.tuning.checkpoints import Checkpoints
 from needle.training.tuning.devices import as_leader_decides, is_leader, local, wait_for_all
 from needle.training.tuning.folder import METRICS, TrainingFolder
 from needle.training.tuning.logger import MetricsLogger
+from needle.training.tuning.losses import LOSSES
 from needle.training.tuning.objective import Objective
 from needle.training.tuning.optimizer import Optimizer, TrainState, norm
 from needle.training.tuning.progress import Event, HeldOutResult, Outcomes, best_score, is_rising, is_worse
@@ -60,7 +61,9 @@ class Trainer:
             # The state is saved only once its loss is known to be finite, so a checkpoint is always good.
             if step > 1 and (step - 1) % recipe.checkpoint_every == 0:
                 checkpoints.save(step - 1, state)
-            state = optimizer.update(state, gradients) if gradients else optimizer.skip(state)
+            state = (
+                optimizer.update(state, gradients, metrics["loss"]) if gradients else optimizer.skip(state)
+            )
             del gradients
             self.logger.add({"event": "step", "step": step, **metrics, **optimizer.metrics(step - 1)})
             place = (step - 1) % steps + 1  # in its round
@@ -115,9 +118,11 @@ class Trainer:
     def _check_finite(self, step: int, *numbers: float) -> None:
         if not all(map(math.isfinite, numbers)):
             kept = f"{self.folder.path} keeps the last good checkpoint and the best weights, if it had any. "
+            own = ", or leave padding out of your loss with where=batch.mask, since 0 times infinity is NaN"
             raise TrainingError(
-                f"the loss is not finite at step {step}, so training stopped. "
+                f"the loss or its gradient is not finite at step {step}, so training stopped. "
                 f"{kept if self.folder.has_progress() else ''}Try a lower learning rate"
+                f"{'' if self.objective.loss in LOSSES.values() else own}"
             )
 
     def _evaluations(self) -> list[Event]:

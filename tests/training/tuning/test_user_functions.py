@@ -2,7 +2,6 @@
 
 import json
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -35,7 +34,9 @@ def weighted_loss(batch):
 def test_a_run_with_its_own_parts_resumes_only_with_the_same_ones(train, tmp_path):
     def own(rate=1e-2, **options):
         optimizer = optax.chain(
-            optax.add_noise(1e-9, 0, key=0), optax.lion(optax.linear_schedule(rate, 0, 8))
+            optax.add_noise(1e-9, 0, key=0),
+            optax.lion(optax.linear_schedule(rate, 0, 8)),
+            optax.contrib.reduce_on_plateau(),  # it needs the loss
         )
         return train(**{"loss": weighted_loss, "optimizer": optimizer, "checkpoint_every": 2} | options)
 
@@ -123,7 +124,10 @@ def test_a_metric_chooses_the_weights(train, recwarn, scores, best):
         ({"loss": lambda batch: batch.logits}, r"test_user_functions.py:\d+: AttributeError.*logits"),
         ({"loss": lambda batch: batch.rewards}, "only the episodes of an environment"),
         ({"loss": lambda batch: batch.sum_pairs(batch.log_probs)}, 'only the recipe "dpo"'),
-        ({"loss": lambda batch: jax.numpy.log(batch.log_probs.sum())}, "not finite at step 1"),
+        (
+            {"loss": lambda batch: (jnp.log(-batch.log_probs) * batch.mask).sum()},
+            "at step 1.*where=batch.mask",
+        ),
         ({"loss": "focal"}, "a loss is a function"),
         ({"optimizer": optax.lion}, "must be one of optax"),
         ({"optimizer": optax.sgd(1), "warmup": 0}, "warmup is a setting of the built-in optimizer"),
