@@ -5,6 +5,7 @@ Weights are [out, in], as checkpoints store them. Inputs and outputs are float32
 
 from collections.abc import Sequence
 from functools import cache
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from flax import nnx
 
 from needle.model.engine.products import float_product, integer_product
 
+NO_INT8_GRADIENTS = "gradients do not pass through int8 weights: load the model without quantize"
 _ROTATION_BLOCK = 64
 
 
@@ -72,12 +74,19 @@ def store(weight: jax.Array, precision: str) -> dict[str, jax.Array]:
     return {"weight": integers, "scale": scale, "row_sum": integers.sum(axis=1, dtype=jnp.int32)}
 
 
+@jax.custom_jvp
 @jax.jit
 def _quantize(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
     """[N, in] -> rotated int8 rows [N, in] and their scales [N]"""
     rows = _rotate(rows)
     scale = jnp.maximum(jnp.abs(rows).max(axis=-1), 1e-12) / 127
     return jnp.round(rows / scale[:, None]).astype(jnp.int8), scale
+
+
+@_quantize.defjvp
+def _refuse_gradient(*_: object) -> NoReturn:
+    """Rounding has a derivative of 0, so JAX's own result would be wrong without any sign of it."""
+    raise ValueError(NO_INT8_GRADIENTS)
 
 
 def _rotate(x: jax.Array) -> jax.Array:

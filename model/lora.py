@@ -10,7 +10,7 @@ from needle.model.decoder import Decoder
 from needle.model.files.adapter import Adapter, Factors
 from needle.model.files.config import ModelConfig
 from needle.model.files.names import ModuleLayout, linear_modules
-from needle.model.linear import LowRank
+from needle.model.linear import NO_INT8_GRADIENTS, LowRank
 from needle.model.params import Params
 
 
@@ -35,7 +35,7 @@ def add_lora(
     if rank < 1 or layers < 1:
         raise ValueError(f"rank and layers must be 1 or more, got {rank} and {layers}")
     if config.precision == "int8":
-        raise ValueError("gradients do not pass through int8 weights: load the model without quantize")
+        raise ValueError(NO_INT8_GRADIENTS)
     if adapter_of(model):
         raise ValueError("the model already has LoRA factors")
     layout = LoraLayout(config, rank, 2 * rank if alpha is None else alpha, layers, tuple(targets))

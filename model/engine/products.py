@@ -77,6 +77,7 @@ def _float_product(rows: jax.Array, weight: jax.Array, axis: int) -> jax.Array:
     return _dot(rows, weight, jnp.float32, axis)
 
 
+@jax.jit(static_argnums=2, inline=True)  # outside `jit`, its loop would otherwise be compiled at every call
 def _sliced_product(rows: jax.Array, weight: jax.Array, axis: int) -> jax.Array:
     """Widens a bfloat16 matrix to float32 a few hundred rows at a time, so that it is never copied whole."""
 

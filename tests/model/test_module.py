@@ -160,6 +160,15 @@ def test_a_bfloat16_product_has_the_derivatives_of_a_plain_one(monkeypatch, feat
     jax.tree.map(np.testing.assert_array_equal, ours, plain)
 
 
+def test_a_product_outside_jit_is_compiled_only_once(monkeypatch, caplog):
+    monkeypatch.setattr(processor, "__cpu_features__", {"AVX2": True})
+    x, weight = jnp.ones((3, 256)), jnp.ones((1024, 256), "bfloat16")
+    products.float_product(x, weight)
+    with jax.log_compiles():
+        np.testing.assert_array_equal(products.float_product(x, weight), 256)
+    assert not caplog.records
+
+
 class ShiftKind(NamedTuple):
     """Layers in which each token takes the queries of the one before, as a short convolution would."""
 
@@ -198,6 +207,7 @@ def test_a_layer_of_another_kind_brings_its_own_mixer_and_state(granite, monkeyp
 
 def test_bad_arguments_name_their_cause_and_change_nothing(granite, tmp_path):
     model, int8 = load(granite)[0], needle.model.load(granite, quantize="int8")[0]
+    x = np.ones(int8.config.hidden_size, "f")
     (tmp_path / "notes.txt").write_text("mine")
     for mistake, error, cause in [
         (lambda: model(IDS[0]), ValueError, "batch, tokens"),
@@ -205,6 +215,7 @@ def test_bad_arguments_name_their_cause_and_change_nothing(granite, tmp_path):
         (lambda: add_lora(model, targets=["q_proj"]), ValueError, "'qkv'.*'q_proj'"),
         (lambda: add_lora(model, rank=0), ValueError, "rank"),
         (lambda: add_lora(int8), ValueError, "quantize"),
+        (lambda: jax.grad(lambda x: int8.vocabulary.logits(x).sum())(x), ValueError, "quantize"),
         (lambda: save(int8, tmp_path / "int8"), WeightsError, "quantize"),
         (lambda: save(model, tmp_path), WeightsError, "already exists"),
     ]:
