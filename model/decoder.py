@@ -2,7 +2,8 @@
 
 A block treats each token alone, except in one step that mixes them. It is given the mixer for that step, and
 the mixer's state. `Attention`, below, is the plain mixer. The engine has one that reads many caches, and the
-trainer one that reads a tree of prompts. All three run the same blocks, in `run_layers`.
+trainer one that reads a tree of prompts. All three run the same blocks, in `run_layers`. A block takes the
+tokens of all sequences as the rows of one matrix, so that those two need no padding.
 
 Shapes: B sequences, T new tokens in each, R = B * T rows, S attended tokens, D hidden size, V vocabulary,
 N query heads, K key/value heads, G = N / K, H head size.
@@ -62,7 +63,7 @@ class Attention:
 
     def __call__(self, heads: Heads, state: State) -> tuple[jax.Array, State]:
         queries, keys, values = (rows.reshape(self.batch, -1, *rows.shape[1:]) for rows in heads)
-        if state is not None:
+        if state is not None:  # the new keys and values join the earlier ones
             write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=self.positions[0], axis=1)
             state = keys, values = write(state[0], keys), write(state[1], values)
         queries = queries.reshape(*queries.shape[:2], keys.shape[2], -1, keys.shape[3])  # [B, T, K, G, H]
@@ -100,6 +101,7 @@ class Block(nnx.Module):
         return self.finish(x, mixed), state
 
     def project(self, x: jax.Array, rotation: jax.Array) -> Heads:
+        """All that comes before mixing. The queries already carry the scale of attention's scores."""
         config = self.config
         heads = self.qkv(self.attention_norm(x)).reshape(len(x), -1, config.head_size)
         queries, keys, values = split_heads(heads, config)
@@ -108,6 +110,7 @@ class Block(nnx.Module):
         return rotate(queries, rotation) * config.attention_scale, rotate(keys, rotation), values
 
     def finish(self, x: jax.Array, mixed: jax.Array) -> jax.Array:
+        """All that follows it: the output projection and the gated MLP, each added to x [R, D]."""
         x = self._add(x, self.output(mixed.reshape(len(x), -1)), self.attention_output_norm)
         gate, up = jnp.split(checkpoint_name(self.gate_up(self.mlp_norm(x)), KEPT), 2, axis=-1)
         return self._add(x, self.down(_ACTIVATIONS[self.config.activation](gate) * up), self.mlp_output_norm)
@@ -167,17 +170,18 @@ class Decoder(nnx.Module):
             raise ValueError(f"ids must have the shape [batch, tokens], and not be empty; got {ids.shape}")
         if not set(capture or ()) <= set(_CAPTURES):
             raise ValueError(f"capture must be a list of names from {_CAPTURES}, got {capture!r}")
-        mixers = (block.mixer(len(ids), jnp.arange(ids.shape[1])) for block in self.blocks)
-        kept = list(mixers) if "attention" in (capture or ()) else []  # their weights take much memory
-        xs = [self.vocabulary.embed(ids.reshape(-1))]
-        xs += [x for x, _ in run_layers(self.blocks, kept or mixers, [None] * len(self.blocks), xs[0])]
-        *inputs, last = (x.reshape(*ids.shape, -1) for x in xs)
+        mixers: Iterable[Attention] = self._mixers(ids, 0)
+        if "attention" in (capture or ()):
+            mixers = list(mixers)  # otherwise each is freed after its layer, with its large weights
+        x = self.vocabulary.embed(ids.reshape(-1))
+        outputs, _ = zip(*run_layers(self.blocks, mixers, [None] * len(self.blocks), x), strict=True)
+        *inputs, last = (rows.reshape(*ids.shape, -1) for rows in (x, *outputs))
         logits = self.vocabulary.logits(last)
         if capture is None:
             return logits
         seen = {
             "hidden_states": (*inputs, self.vocabulary.norm(last)),
-            "attention": tuple(mixer.weights for mixer in kept),
+            "attention": tuple(mixer.weights for mixer in mixers),
         }
         return logits, {name: seen[name] for name in capture}
 
@@ -187,10 +191,12 @@ class Decoder(nnx.Module):
 
     def step(self, ids: jax.Array, position: Any, states: list[State]) -> tuple[jax.Array, list[State]]:
         """Feed ids [B, T] that begin at `position`. Returns the next token's logits [B, V] and new states."""
-        mixers = (block.mixer(len(ids), position + jnp.arange(ids.shape[1])) for block in self.blocks)
-        x = self.vocabulary.embed(ids.reshape(-1))
-        xs, new_states = zip(*run_layers(self.blocks, mixers, states, x), strict=True)
-        return self.vocabulary.logits(xs[-1].reshape(*ids.shape, -1)[:, -1]), list(new_states)
+        x, mixers = self.vocabulary.embed(ids.reshape(-1)), self._mixers(ids, position)
+        outputs, new_states = zip(*run_layers(self.blocks, mixers, states, x), strict=True)
+        return self.vocabulary.logits(outputs[-1].reshape(*ids.shape, -1)[:, -1]), list(new_states)
+
+    def _mixers(self, ids: jax.Array, position: Any) -> Iterator[Attention]:
+        return (block.mixer(len(ids), position + jnp.arange(ids.shape[1])) for block in self.blocks)
 
 
 def run_layers(

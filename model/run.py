@@ -8,8 +8,7 @@ A text gets the tokens that transformers gives it, with no chat template. Its co
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,7 +37,10 @@ def decode(
     temperature: float = 0.0,
     seed: int = 0,
 ) -> tuple[jax.Array, jax.Array]:
-    """The ids that follow `prompt` [T], as [max_new_tokens], and how many of them precede a stop token."""
+    """The ids that follow `prompt` [T], as [max_new_tokens], and how many of them precede a stop token.
+
+    The loop carries the output, its length so far, the token that was chosen last, and the layers' states.
+    """
 
     def choose(logits: jax.Array, count: Any) -> jax.Array:
         key = jax.random.fold_in(jax.random.key(seed), count)
@@ -54,7 +56,7 @@ def decode(
         return output.at[count].set(token), count + 1, choose(logits[0], count + 1), states
 
     states = model.empty_states(1, len(prompt) + max_new_tokens)
-    logits, states = model.step(jnp.asarray(prompt)[None], 0, states)
+    logits, states = model.step(jnp.asarray(prompt)[None], 0, states)  # the whole prompt in one pass
     start = jnp.zeros(max_new_tokens, int), 0, choose(logits[0], 0), states
     output, count, _, _ = jax.lax.while_loop(goes_on, feed, start)
     return output, jnp.asarray(count)
@@ -76,9 +78,9 @@ def generate(
     draft: bool = True,
 ) -> Any:
     """The text that follows `prompt`; with `return_signals`, a dict as `batch_generate` gives."""
-    options: dict[str, Any] = {"temperature": temperature, "seed": seed, "top_k": top_k, "top_p": top_p}
-    options |= {"logits_processor": logits_processor, "draft": draft}
-    return batch_generate(model, params, tokenizer, [prompt], max_new_tokens, return_signals, **options)[0]
+    options = _Options(max_new_tokens, seed, Sampling(temperature, top_k, top_p), logits_processor, draft)
+    *_, finished = _stream(model, params, tokenizer, [prompt], options)
+    return _result(finished, tokenizer, return_signals)
 
 
 def stream_generate(
@@ -96,10 +98,9 @@ def stream_generate(
     draft: bool = True,
 ) -> Iterator[str]:
     """Yield the text of `generate` as it is written, in whole characters."""
-    sampling = Sampling(temperature, top_k, top_p)
-    request = _request(model, tokenizer, prompt, max_new_tokens, seed, sampling, draft, logits_processor)
+    options = _Options(max_new_tokens, seed, Sampling(temperature, top_k, top_p), logits_processor, draft)
     decoder, sent = utf8_decoder(), 0
-    for generation in _stream(model, params, tokenizer, [request]):
+    for generation in _stream(model, params, tokenizer, [prompt], options):
         ids = generation.ids
         if piece := decoder.decode(tokenizer.to_bytes(ids[sent:])):
             yield piece
@@ -129,60 +130,53 @@ def batch_generate(
     """
     if isinstance(prompts, str):
         raise TypeError("prompts must be a list; for one prompt use generate()")
-    sampling = Sampling(temperature, top_k, top_p)
-    requests = (
-        _request(model, tokenizer, p, max_new_tokens, seed + i, sampling, draft, logits_processor)
-        for i, p in enumerate(prompts)
-    )
+    options = _Options(max_new_tokens, seed, Sampling(temperature, top_k, top_p), logits_processor, draft)
     results = {
-        generation.index: _signals(generation, tokenizer)
-        for generation in _stream(model, params, tokenizer, requests, batch_size)
+        generation.index: _result(generation, tokenizer, return_signals)
+        for generation in _stream(model, params, tokenizer, prompts, options, batch_size)
         if generation.finished
     }
-    return [results[i] if return_signals else results[i]["text"] for i in range(len(results))]
+    return [results[index] for index in range(len(results))]
+
+
+class _Options(NamedTuple):
+    max_new_tokens: int
+    seed: int
+    sampling: Sampling
+    processor: LogitsProcessor | None
+    draft: bool
 
 
 def _stream(
     model: Decoder,
     params: Params,
     tokenizer: Tokenizer,
-    requests: Iterable[Request],
+    prompts: Iterable[Prompt],
+    options: _Options,
     batch_size: int = BATCH_SIZE,
 ) -> Iterator[Generation]:
     """Each call has a new engine, so that no keys and values outlive the weights that computed them."""
-    engine = Engine(model.config, latest_params(model, params), tokenizer.eos_ids)
-    adapter = UnmergedAdapter(factors, model.config) if (factors := adapter_of(model)) else None
-    return engine.stream((replace(request, adapter=adapter) for request in requests), batch_size)
+    config, (limit, seed, sampling, processor, draft) = model.config, options
+    engine = Engine(config, latest_params(model, params), tokenizer.eos_ids)
+    adapter = UnmergedAdapter(factors, config) if (factors := adapter_of(model)) else None
+
+    def request(prompt: Prompt, seed: int) -> Request:
+        ids = tokenizer.encode_prompt(prompt) if isinstance(prompt, str) else [int(token) for token in prompt]
+        if not all(0 <= token < config.vocab_size for token in ids):
+            raise ValueError(f"the prompt holds a token id outside the vocabulary of {config.vocab_size}")
+        drafter = LookupDrafter(tokenizer, ids) if draft else None
+        return Request(ids, limit, seed, sampling, drafter=drafter, processor=processor, adapter=adapter)
+
+    return engine.stream((request(prompt, seed + i) for i, prompt in enumerate(prompts)), batch_size)
 
 
-def _request(
-    model: Decoder,
-    tokenizer: Tokenizer,
-    prompt: Prompt,
-    limit: int,
-    seed: int,
-    sampling: Sampling,
-    draft: bool,
-    processor: LogitsProcessor | None,
-) -> Request:
-    ids = tokenizer.encode_prompt(prompt) if isinstance(prompt, str) else [int(token) for token in prompt]
-    if not all(0 <= token < model.config.vocab_size for token in ids):
-        raise ValueError(f"the prompt holds a token id outside the vocabulary of {model.config.vocab_size}")
-    return Request(
-        ids,
-        limit,
-        seed,
-        sampling,
-        drafter=LookupDrafter(tokenizer, ids) if draft else None,
-        processor=processor,
-    )
-
-
-def _signals(generation: Generation, tokenizer: Tokenizer) -> dict[str, Any]:
+def _result(generation: Generation, tokenizer: Tokenizer, with_signals: bool) -> Any:
     ids = generation.ids
-    tokens = generation.output[: len(ids)]
+    text, tokens = tokenizer.continuation_text(ids), generation.output[: len(ids)]
+    if not with_signals:
+        return text
     return {
-        "text": tokenizer.continuation_text(ids),
+        "text": text,
         "finish_reason": "stop" if generation.stopped else "length",
         "token_ids": ids,
         "probabilities": [token.probability for token in tokens],

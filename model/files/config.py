@@ -58,10 +58,6 @@ class ModelConfig:
         """The type of the cached keys and values, and of the products that use them."""
         return "float32" if self.precision == "float32" else "bfloat16"
 
-    @property
-    def rope_theta(self) -> float:
-        return self.full_attention.rope.theta
-
     @cached_property
     def layer_kinds(self) -> tuple[AttentionKind, ...]:
         """Each layer's kind, which chooses its block and its mixer."""
