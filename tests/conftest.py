@@ -18,7 +18,7 @@ def pytest_configure(config):
     Compiled programs stay between runs, until `pytest --cache-clear`.
     """
     cache = config.rootpath / ".pytest_cache/d/needle"
-    os.environ.setdefault("NEEDLE_CACHE_DIR", str(cache))
+    os.environ["NEEDLE_CACHE_DIR"] = str(cache)
     keep_compilations()
     # Needle stores only programs that are slow to compile, but the tests have thousands of quick ones.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
