@@ -10,7 +10,6 @@ import argparse
 from measures import peak_gigabytes
 
 import needle
-from needle.training.tuning.logger import MetricsLogger
 
 
 def main():
@@ -19,21 +18,19 @@ def main():
     parser.add_argument("--weights", help="default: the default model")
     parser.add_argument("--batch-size", type=int, default=2)
     args = parser.parse_args()
-    add, sizes = MetricsLogger.add, []
+    sizes = []
 
-    def add_and_report(logger, entry):
-        add(logger, entry)
+    def report(entry):
         if entry["event"] == "step":
             sizes.append(entry["tokens"])
             if entry["step"] % 20 == 0:
-                print(
-                    f"step {entry['step']}: {peak_gigabytes():.2f} GB; {min(sizes)} to {max(sizes)} tokens",
-                    flush=True,
-                )
+                tokens = f"{min(sizes)} to {max(sizes)} tokens"
+                print(f"step {entry['step']}: {peak_gigabytes():.2f} GB; {tokens}", flush=True)
 
-    MetricsLogger.add = add_and_report
     options = {"steps": 200, "batch_size": args.batch_size, "held_out": 0, "kl_weight": 0}
-    needle.finetune("corpus:validation", args.out, weights=args.weights, progress=False, **options)
+    needle.finetune(
+        "corpus:validation", args.out, weights=args.weights, progress=False, callbacks=[report], **options
+    )
 
 
 if __name__ == "__main__":

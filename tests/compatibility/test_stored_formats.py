@@ -19,7 +19,7 @@ from needle.training.tuning.recipe import load_recipe
 # The releases recorded no hash of the code that a run executed, so resuming one warns.
 pytestmark = [
     pytest.mark.usefixtures("released"),
-    pytest.mark.filterwarnings("ignore:.*(record the code|has changed)"),
+    pytest.mark.filterwarnings("ignore:.*(does not record|has changed)"),
 ]
 # The first release had no judges, and neither trained nor evaluated on tasks.
 since_6a182b1 = pytest.mark.parametrize("released", ["released_6a182b1"], indirect=True)
