@@ -25,7 +25,8 @@ class WrittenTurn(NamedTuple):
     ) -> str | None:
         """What to ask the user first, if the calls may change something and are in doubt."""
         least = self.confirm_below if least is None else least
-        if confidence is None or confidence >= least or all(self._only_reads(call) for call in calls):
+        is_sure = confidence is None or (confidence >= least and least < 1)  # 1 asks before every change
+        if is_sure or all(self._only_reads(call) for call in calls):
             return None
         return question([Call(call["name"], call.get("arguments") or {}) for call in calls], self.situation)
 

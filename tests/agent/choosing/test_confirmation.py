@@ -63,6 +63,12 @@ def agent_on(shop, kind=Needle, **options):
     return kind([shop.list_jobs, shop.close_job, shop.bill, shop.sweep], **options)
 
 
+def test_a_threshold_of_one_asks_even_at_full_confidence(script):
+    script(calls(CLOSE, confidence=1.0))
+    asked = agent_on(shop := Workshop(), confirm_below=1).run("close 7")
+    assert (asked["stop_reason"], shop.done) == ("needs_confirmation", [])
+
+
 def test_a_doubtful_write_waits_for_confirmation_and_a_doubtful_read_does_not(script):
     script(calls(LIST, confidence=0.1), calls(CLOSE, confidence=0.4), words())
     agent = agent_on(shop := Workshop())
