@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from needle.agent.backends.local import LocalBackend
 from needle.agent.backends.routines import run_routines

@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from needle.agent.backends.local import LocalBackend
 from needle.agent.chat.conversation import Conversation

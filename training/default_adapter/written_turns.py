@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load_file, save
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from needle.agent.backends.local import LocalBackend
 from needle.agent.chat.conversation import Conversation

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from needle.agent.backends.protocol import Backend, TurnOptions
 from needle.agent.results import MAX_RESULT_CHARS, jsonable

@@ -7,7 +7,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from needle.training.tuning.folder import TrainingFolder
 from needle.training.tuning.scores import EARLY_STEPS, describe_equal_groups, describe_score

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from needle.agent.cancellation import stop_if_cancelled
 from needle.agent.retrieval.index_file import Vectors, newest, read_vectors, updating
