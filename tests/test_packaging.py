@@ -18,7 +18,7 @@ def test_every_package_is_in_the_wheel():
 def test_the_applications_conversations_are_in_the_wheel():
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
     files = list((ROOT / "training/environments/applications").rglob("*.jsonl"))
-    assert len(files) == 32
+    assert len(files) == 81
     for file in files:
         assert ".".join(["needle", *file.parent.relative_to(ROOT).parts]) in settings["packages"]
         assert any(map(file.match, settings["package-data"]["*"]))
