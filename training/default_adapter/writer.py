@@ -38,7 +38,7 @@ def train_writer(
     rows += [as_row(f"{source}-{number}", source, row) for number, (source, row) in enumerate(others)]
     replayed = [as_row(f"replay-{number}", "replay", row) for number, row in enumerate(replay)]
     write_sets({"writer.jsonl": rows, "replay.jsonl": replayed}, runs)
-    options: dict[str, Any] = {"weights": base, "recipe": RECIPE, "replay": str(runs / "replay.jsonl")} | overrides
+    options = overrides | {"weights": base, "recipe": RECIPE, "replay": str(runs / "replay.jsonl")}
     files, out = locate(finetune(runs / "writer.jsonl", runs / "writer", **options)), runs / "float16"
     halved = {
         name: Factors(down.astype(np.float16), up.astype(np.float16), scale)
