@@ -15,12 +15,11 @@ from needle.model.files.snapshot import Snapshot
 Weights = str | os.PathLike[str] | None
 
 GRANITE = "ibm-granite/granite-4.0-350m"
-TUNED, FIRST_TUNED, SECOND_TUNED = "needle:tuned", "needle:tuned-1", "needle:tuned-2"
+TUNED, FIRST_TUNED = "needle:tuned", "needle:tuned-1"
 DEFAULT_WEIGHTS = TUNED
-_PACKAGED = {  # see docs/model-card.md
-    name: Path(__file__).parents[1] / folder
-    for name, folder in {TUNED: "tuned_2", FIRST_TUNED: "tuned_1", SECOND_TUNED: "tuned_2"}.items()
-}
+# docs/model-card.md describes these.
+_PACKAGED = {f"{TUNED}-{number}": Path(__file__).parents[1] / f"tuned_{number}" for number in (1, 2, 3)}
+_PACKAGED[TUNED] = _PACKAGED[f"{TUNED}-2"]
 _SCORERS = {TUNED: Path(__file__).parents[1] / "default_scorer"}
 _PINNED = {GRANITE: "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"}
 # Tool retrieval uses this model. It is the only one that may be downloaded although it is not a decoder.
