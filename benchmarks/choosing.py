@@ -1,4 +1,4 @@
-"""Score whole calls on the development sets, for the default model, its adapter alone and its stock base.
+"""Score whole calls on the development sets, for a model, its adapter alone and its stock base.
 
     python benchmarks/choosing.py DATA_FOLDER [--every N] [--time] [--weights W]
 
