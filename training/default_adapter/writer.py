@@ -38,8 +38,9 @@ def train_writer(
     rows += [as_row(f"{source}-{number}", source, row) for number, (source, row) in enumerate(others)]
     replayed = [as_row(f"replay-{number}", "replay", row) for number, row in enumerate(replay)]
     write_sets({"writer.jsonl": rows, "replay.jsonl": replayed}, runs)
-    options = overrides | {"weights": base, "recipe": RECIPE, "replay": str(runs / "replay.jsonl")}
-    files, out = locate(finetune(runs / "writer.jsonl", runs / "writer", **options)), runs / "float16"
+    overrides["replay"] = str(runs / "replay.jsonl")
+    run = finetune(runs / "writer.jsonl", runs / "writer", weights=base, recipe=RECIPE, **overrides)
+    files, out = locate(run), runs / "float16"
     halved = {
         name: Factors(down.astype(np.float16), up.astype(np.float16), scale)
         for name, (down, up, scale) in read_adapter(runs / "writer").items()
