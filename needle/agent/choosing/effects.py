@@ -66,16 +66,23 @@ def is_read_only(tool: Mapping[str, Any], declared: Mapping[str, bool]) -> bool:
 
 def _is_named_for_its_result(tool: Mapping[str, Any]) -> bool:
     """As `rig_status()` and `players(team)` are, if no word or parameter hints at a change."""
-    named, text = spelled(tool["name"]).split(), (tool.get("description") or "").lower()
-    parameters, words = tool["parameters"], re.findall(r"\w+", text)
-    # A verb that no list has shows by its object, as in "Flips the switch".
-    has_verb = words[:1] and (_as_verb(words[0]) in _ACTING or _OBJECT.match(text.removeprefix(words[0])))
-    if not (named and words) or has_verb or _has_side_effect(text) or not _ACTING.isdisjoint(named):
+    if not (named := _verbless_name(tool["name"], tool.get("description") or "")):
         return False
+    parameters = tool["parameters"]
     if len(named) == 1:
         return bool(re.fullmatch(r"\w+[^su]s", named[0])) and not parameters.get("required")
     is_settable = any(named[-1] in key.lower() for key in parameters.get("properties", ()))
     return named[-1] in _INFORMATION | {"list", "readings"} and not is_settable
+
+
+@lru_cache(maxsize=4096)
+def _verbless_name(name: str, description: str) -> tuple[str, ...]:
+    """The name's words, or none unless there is a description and neither has a sign of an action."""
+    named, text = tuple(spelled(name).split()), description.lower()
+    words = re.findall(r"\w+", text)
+    # A verb that no list has shows by its object, as in "Flips the switch".
+    has_verb = words[:1] and (_as_verb(words[0]) in _ACTING or _OBJECT.match(text.removeprefix(words[0])))
+    return () if not words or has_verb or _has_side_effect(text) or not _ACTING.isdisjoint(named) else named
 
 
 def _is_arithmetic(tool: Mapping[str, Any]) -> bool:
