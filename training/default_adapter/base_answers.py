@@ -13,7 +13,7 @@ from needle.agent.choosing.answers import sound_part
 from needle.agent.choosing.brevity import briefly, has_said_enough
 from needle.agent.choosing.situation import Situation
 from needle.agent.retrieval import Selector
-from needle.training.environments.applications.goal import Goal, has_phrase
+from needle.training.environments.applications.goal import Goal
 
 _MOST_TOKENS = 56
 _REPORTED_CHANGES = 0.25
@@ -55,12 +55,11 @@ def passes(answer: str, goal: Goal, asked: Conversation) -> bool:
     situation, answered = Situation(asked, {}), asked.extended(Message("assistant", answer))
     if not answer.endswith((".", "!", "?")) or "\n" in answer or sound_part(answer, situation) != answer:
         return False
-    wanted = goal.turns[-1].get("says", ())
     # A denial belongs exactly where the written answer has one, such as after a search that found nothing.
     agrees = bool(_DENIAL.search(answer)) == bool(_DENIAL.search(goal.turns[-1]["reply"]))
     return (
         agrees
-        and all(any(has_phrase(answer, spelling) for spelling in spellings) for spellings in wanted)
+        and not goal.missing_value(answered)
         and ("?" in answer or goal.category != "ambiguous")
         and not goal.false_answer(answered)
     )

@@ -33,7 +33,6 @@ from needle.training.tuning.scorer_fitting import LabelledSlate, fit_scorer
 
 # Middle layers say the most about whether a call is right.
 RECORDED_LAYERS = (11, 13, 15, 17, 19, 23)
-# docs/model-card.md says how these were chosen.
 UNFITTED = Scorer(candidates=10, weigh_below=0.6, confirm_below=0.6, first_look={}, choice={})
 _PRECISION = 2.0  # of the Gaussian prior on each of the scorer's weights
 _AT_ONCE = 4  # conversations: more would push each other's results out of the engine's caches
