@@ -64,6 +64,8 @@ def _float_product(rows: jax.Array, weight: jax.Array, axis: int) -> jax.Array:
     if _fusing.get() and axis == 1:
         wide = _pinned(_pinned(rows).astype(jnp.float32))
         return _pinned((weight.astype(jnp.float32)[:, None] * wide).sum(2)).T
+    if _fusing.get() and count == 1:  # without its kernel library, XLA has no bfloat16 product for one row
+        return (rows.astype(jnp.float32).T * weight.astype(jnp.float32)).sum(0, keepdims=True)
     if weight.dtype == jnp.bfloat16 and processor.emulates_bfloat16():
         is_sliced = weight.size > _MOST_WIDENED or (axis == 1 and count < _LEAST_WIDENED_ROWS)
         if is_sliced and len(weight) >= 2 * _SLICE_ROWS and weight.shape[1] >= _MIN_SIDE:

@@ -108,6 +108,15 @@ def test_attention_is_the_same_with_heads_apart_or_together(monkeypatch, tokens)
         np.testing.assert_allclose(mass, np.log(total), atol=1e-5)
 
 
+@pytest.mark.parametrize("key_heads", [1, 4])
+@pytest.mark.parametrize("group", [1, 2])
+def test_one_token_attends_in_bfloat16_whether_or_not_heads_share_their_keys(key_heads, group):
+    values = np.random.default_rng(0).integers(-8, 8, (key_heads, 128, 64))
+    queries, keys = np.zeros((1, key_heads * group, 64), "f"), values.astype("bfloat16")
+    mixed, _ = products.compiled(attend_part)(1, queries, keys, keys, np.ones((1, 128), bool))
+    np.testing.assert_allclose(mixed[0], values.mean(1).repeat(group, 0), atol=1e-6)
+
+
 def test_a_large_head_gives_the_same_product_and_gradients_in_slices(monkeypatch):
     monkeypatch.setattr(processor, "__cpu_features__", {"AVX2": True})
     monkeypatch.setattr(products, "_MOST_WIDENED", 1000)
