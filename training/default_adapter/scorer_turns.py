@@ -85,12 +85,16 @@ def _corpus() -> Iterator[LabelledRequest]:
 
 
 def _contrasts() -> Iterator[LabelledRequest]:
-    """Look-ups among a few tools. The writer learns every third catalogue, and a twin shares its tools."""
+    for rows in contrast_split()[0]:
+        yield from labelled_requests(rows[:CONTRAST_ROWS])
+
+
+def contrast_split() -> tuple[list[list[Example]], list[list[Example]]]:
+    """Look-ups among a few tools: ours, and the writer's. A catalogue's twin shares its tools."""
     catalogues = corpus_catalogues(["contrast"])
-    learned = {tool["name"] for rows in catalogues[::3] for tool in rows[0].conversation.tools}
-    for rows in catalogues:
-        if learned.isdisjoint(tool["name"] for tool in rows[0].conversation.tools):
-            yield from labelled_requests(rows[:CONTRAST_ROWS])
+    theirs = catalogues[::3]
+    learned = {tool["name"] for rows in theirs for tool in rows[0].conversation.tools}
+    return [c for c in catalogues if learned.isdisjoint(t["name"] for t in c[0].conversation.tools)], theirs
 
 
 def corpus_split() -> tuple[list[list[Example]], list[list[Example]]]:

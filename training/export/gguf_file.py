@@ -140,7 +140,7 @@ def _add_shape(writer: gguf.GGUFWriter, config: ModelConfig) -> None:
     writer.add_feed_forward_length(config.mlp_size)
     writer.add_block_count(config.num_layers)
     writer.add_head_count(config.num_heads)
-    if writer.arch == "lfm2":  # llama.cpp takes a layer without key heads for a convolution
+    if config.lookback_layers:  # llama.cpp takes a layer without key heads for a convolution
         layers = range(config.num_layers)
         writer.add_head_count_kv(
             [0 if at in config.lookback_layers else config.num_kv_heads for at in layers]
