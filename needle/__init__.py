@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from needle.training.evaluation import compare, evaluate, load_evaluation
     from needle.training.export import export
     from needle.training.synthesis import synth
+    from needle.training.teaching import teach
     from needle.training.tuning.api import finetune
     from needle.training.tuning.result import load_training
 
@@ -32,6 +33,7 @@ __all__ = [
     "load_evaluation",
     "load_training",
     "synth",
+    "teach",
     "tool",
 ]
 
@@ -43,6 +45,7 @@ _TRAINING_NAMES = {
     "load_evaluation": "evaluation",
     "load_training": "tuning.result",
     "synth": "synthesis",
+    "teach": "teaching",
 }
 _SUBPACKAGES = ("model", "training")
 

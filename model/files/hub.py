@@ -17,9 +17,11 @@ Weights = str | os.PathLike[str] | None
 GRANITE = "ibm-granite/granite-4.0-350m"
 TUNED = "needle:tuned"
 DEFAULT_WEIGHTS = TUNED
+REQUESTS = "needle:requests"  # writes the user's side of planned rows
 # docs/model-card.md describes these.
 _PACKAGED = {f"{TUNED}-{number}": Path(__file__).parents[1] / f"tuned_{number}" for number in (1, 2, 3)}
 _PACKAGED[TUNED] = _PACKAGED[f"{TUNED}-3"]
+_PACKAGED[REQUESTS] = Path(__file__).parents[1] / "requests_1"
 _PINNED = {GRANITE: "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"}
 # Tool retrieval uses this model. It is the only one that may be downloaded although it is not a decoder.
 _SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -9,10 +9,9 @@ from typing import Any
 from needle.agent.chat.conversation import Conversation
 from needle.agent.chat.message_fields import MessageError
 from needle.agent.chat.message_reader import read_conversation
-from needle.agent.choosing.dates import meant_days
+from needle.agent.choosing.dates import WEEKDAYS, meant_days
 from needle.errors import DataError
 
-_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")  # in any locale
 _ADDED_DATE = re.compile(r"(\A|\n\n)Today's local date is \w+, \d{4}-\d\d-\d\d\.\Z")
 
 
@@ -28,12 +27,12 @@ def opening(tools: tuple[dict[str, Any], ...], system: str | None, messages: Any
     return replace(given, system=given.system or system)
 
 
-def with_today(conversation: Conversation) -> Conversation:
+def with_today(conversation: Conversation, today: date | None = None) -> Conversation:
     """The system prompt ends with today's date, in place of any that was added before, unless it has one."""
-    system, today = _undated(conversation.system or ""), date.today()
+    system, today = _undated(conversation.system or ""), today or date.today()
     if meant_days("today", system):
         return conversation
-    sentence = f"Today's local date is {_WEEKDAYS[today.weekday()]}, {today}."
+    sentence = f"Today's local date is {WEEKDAYS[today.weekday()]}, {today}."
     return replace(conversation, system=f"{system}\n\n{sentence}" if system else sentence)
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from needle.cli import agent, data, evaluate, finetune, serve, synth
+from needle.cli import agent, data, evaluate, finetune, serve, synth, teach
 from needle.cli.options import listing_offered_tools
 from needle.errors import NeedleError
 
@@ -33,7 +33,7 @@ def _run(argv: Sequence[str] | None) -> int:
     parser = _Parser(prog="needle", description="A small language model that calls Python functions.")
     parser.add_argument("--version", action="version", version=f"needle {version('needle-jax')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (agent, data, synth, evaluate, finetune, serve):
+    for module in (agent, teach, data, synth, evaluate, finetune, serve):
         module.register(commands)
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -74,6 +74,21 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
     add("--no-progress", dest="progress", action="store_false", help="print only the result")
 
 
+def add_planning_options(parser: argparse._ActionsContainer) -> None:
+    """What `teach` and `synth` both take."""
+    add = parser.add_argument
+    meaning = "file.py:Class, whose public methods are the tools; any may be run on a new instance"
+    add("--environment", metavar="CLASS", help=meaning)
+    add("--system", metavar="TEXT", help="the system prompt that the model will be given")
+    add("--examples", metavar="FILE", help="a few of your own requests: rows, or a .txt file with one a line")
+    add(
+        "--tool-timeout",
+        type=seconds,
+        metavar="S",
+        help="skip a tool that takes over S seconds (default: 10)",
+    )
+
+
 def add_control_options(parser: argparse.ArgumentParser, seed_help: str = "the seed of sampling") -> None:
     add = parser.add_argument
     add(

@@ -1,36 +1,48 @@
-"""`needle synth`: more training rows from a few examples."""
+"""`needle synth`: training rows from a few examples, or from the tools alone."""
 
 import argparse
 from collections import Counter
 from pathlib import Path
 
-from needle.cli.options import add_count, add_endpoint_options, add_tools_option, options_for
+from needle.cli.options import (
+    add_count,
+    add_endpoint_options,
+    add_planning_options,
+    add_tools_option,
+    options_for,
+)
 from needle.errors import NeedleError
 
 
 def register(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser(
         "synth",
-        help="make more training rows from a few examples",
-        description="Derive checked rows from examples offline, or ask a chat server for new ones.",
+        help="make training rows from a few examples, or from your tools alone",
+        description="Derive rows from examples, plan them from the tools, or ask a chat server for them.",
     )
-    parser.add_argument("data", nargs="?", help="a data file or example:train (optional with --endpoint)")
+    parser.add_argument("data", nargs="?", help="a data file or example:train, to derive rows from")
     parser.add_argument("--out", metavar="FILE", required=True, help="a new .jsonl file for the rows")
     add_tools_option(parser)
     parser.add_argument(
         "--kinds",
         metavar="A,B",
-        help="no_tool, negated, missing_value, out_of_range; offline also values, renamed, distractors; "
-        "with --endpoint also single, parallel, chain (default: all)",
+        help="no_tool, negated, missing_value, out_of_range; derived also values, renamed, distractors; "
+        "from a server also single, parallel, chain; planned also direct, described and more (default: all)",
     )
     parser.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
 
-    offline = parser.add_argument_group("offline")
+    meaning = "the rows to plan (default: 400) or to ask a server for (100); repeat the command to resume"
+    add_count(parser, "--count", meaning)
+
+    planned = parser.add_argument_group("planned rows, as in `needle teach`")
+    add_planning_options(planned)
+    planned.add_argument("--explore", action="store_true", help="plan rows for --tools with --endpoint too")
+
+    offline = parser.add_argument_group("derived rows")
     add_count(offline, "--copies", "the most rows of a kind from one example (default: 1)")
     offline.add_argument("--pool", type=Path, metavar="FILE", help="a .py or .json file of distractor tools")
 
-    server = add_endpoint_options(parser, "from a server")
-    add_count(server, "--count", "the total number of rows; repeat the command to resume (default: 100)")
+    add_endpoint_options(parser, "from a server")
     parser.set_defaults(handler=_handle)
 
 

@@ -40,6 +40,7 @@ class WriterData(NamedTuple):
 def train_writer(data: WriterData, runs: Path, base: Weights, **overrides: Any) -> Path:
     """Returns the adapter's folder. `overrides` replace keys of both recipes."""
     write_sets({"replay.jsonl": list(_as_rows(("replay", row) for row in data.replay))}, runs)
+    runs = runs.resolve()
     overrides["replay"] = str(runs / "replay.jsonl")
     most, backend = load_recipe(FIRST, {}).batch_size, cache(LocalBackend)
 
@@ -56,7 +57,7 @@ def train_writer(data: WriterData, runs: Path, base: Weights, **overrides: Any) 
 
     train(FIRST, base, lambda name: _demonstrations(name, most, backend(weights_name(base))), data.first)
     train(SECOND, runs / FIRST, correct, data.second)
-    return _stored(runs / SECOND, runs / "float16")
+    return stored_in_float16(runs / SECOND, runs / "float16", _STORED_RANK)
 
 
 def _as_rows(rows: Iterable[tuple[str, Conversation]]) -> Iterator[Row]:
@@ -85,16 +86,17 @@ def _demonstrations(name: str, most: int, base: LocalBackend) -> list[Played]:
     return [(goal, answered.get(goal, row)) for goal, row in played]
 
 
-def _stored(run: Path, out: Path) -> Path:
+def stored_in_float16(run: Path, out: Path, rank: int) -> Path:
     if (out / RECORD).exists():  # other threads would round it differently, and so void the decoded turns
         return out
     files = locate(run)
     out.mkdir(exist_ok=True)
-    adapter = {name: truncated(factors, _STORED_RANK) for name, factors in read_adapter(run).items()}
+    adapter = {name: truncated(factors, rank) for name, factors in read_adapter(run).items()}
     write_adapter(out, adapter, files.base_name, files.revision)
     record = files.record()
-    # A local path means nothing on another machine.
-    record["recipe"]["replay"], record["start"]["name"] = "replay.jsonl", FIRST
+    for part, key in ("recipe", "replay"), ("start", "name"):
+        if (path := Path(record[part][key])).is_absolute():  # it would mean nothing on another machine
+            record[part][key] = path.name
     replace_file(out / RECORD, json.dumps(record, indent=1).encode())
     return out
 

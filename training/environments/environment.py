@@ -7,7 +7,7 @@ docs/tasks.md describes them.
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from needle.agent.schema.callables import layers, name_of
 from needle.errors import DataError
 from needle.training.code_identity import code_identity
 from needle.training.environments.instance import TIMEOUT, Fault, Instance
-from needle.training.environments.method_tools import check_class, method_tools
+from needle.training.environments.method_tools import REQUIRED, check_class, method_tools
 from needle.training.environments.worker import finished
 from needle.training.user_code import import_place
 
@@ -89,7 +89,7 @@ class Environment:
             finished(instance.close())
 
 
-def load_environment(source: Any) -> Environment:
+def load_environment(source: Any, required: Sequence[str] = REQUIRED) -> Environment:
     """The environment that `source` is or names. A class is checked here, before any model loads."""
     if isinstance(source, Environment):
         return source
@@ -100,7 +100,7 @@ def load_environment(source: Any) -> Environment:
         )
         raise DataError(f"an environment is {_FORMS}; got a {type(factory).__name__} object{hint}")
     if inspect.isclass(factory):
-        check_class(factory)
+        check_class(factory, required)
     return Environment(factory, name_of(factory), module)
 
 

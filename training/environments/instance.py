@@ -6,7 +6,7 @@ import sys
 import time
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -19,7 +19,7 @@ from needle.agent.results import MAX_RESULT_CHARS, excerpt, jsonable
 from needle.errors import DataError
 from needle.training.data.turns import read_call
 from needle.training.data.values import text_field
-from needle.training.environments.method_tools import method_tools
+from needle.training.environments.method_tools import REQUIRED, method_tools
 from needle.training.environments.rewards import finite_number, reaches
 from needle.training.environments.worker import TimedOut, Waiting, Worker
 
@@ -53,9 +53,12 @@ class Instance:
         self._object: Any = None
         self._catalogue = Catalogue()
 
-    def make(self) -> Waiting[Any]:
+    def limit_time(self, seconds: float) -> None:
+        self._worker.timeout = seconds
+
+    def make(self, required: Sequence[str] = REQUIRED) -> Waiting[Any]:
         self._object = yield from self._call(f"{self._name}()", self._factory)
-        reading = partial(method_tools, self._object, self._factory)
+        reading = partial(method_tools, self._object, self._factory, required)
         self._catalogue = yield from self._call("reading the tools", reading)
         return self._object
 

@@ -1,7 +1,7 @@
 """Finds the methods of an environment that are its tools."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from types import MethodType
 from typing import Any, Self
@@ -11,15 +11,15 @@ from needle.agent.decoding.json_grammar import check_writable
 from needle.agent.tools import declared_schema
 from needle.errors import DataError, ToolError
 
-_REQUIRED = ("reset", "get_reward")
-_CALLED_BY_NEEDLE = (*_REQUIRED, "close")
+REQUIRED = ("reset", "get_reward")  # of an environment that plays tasks
+_CALLED_BY_NEEDLE = (*REQUIRED, "close")
 
 _Method = tuple[str, Callable[..., Any], bool]  # its attribute's name, its function, and whether it is bound
 
 
-def method_tools(instance: Any, factory: Any = None) -> Catalogue:
+def method_tools(instance: Any, factory: Any = None, required: Sequence[str] = REQUIRED) -> Catalogue:
     """The public methods of `instance` as tools, in alphabetical order as in TRL. `factory` is not one."""
-    _check_required(instance, type(instance))
+    _check_required(instance, type(instance), required)
     members = getattr(instance, "__dict__", {}).items()
     bound = {name: (value.__func__, True) for name, value in members if inspect.ismethod(value)}
     methods = _public(_class_methods(type(instance)) | bound, factory)
@@ -28,14 +28,14 @@ def method_tools(instance: Any, factory: Any = None) -> Catalogue:
     return Catalogue(schemas, {schema["name"]: getattr(instance, name) for schema, (name, *_) in pairs})
 
 
-def check_class(cls: type) -> None:
+def check_class(cls: type, required: Sequence[str] = REQUIRED) -> None:
     """Raises an error for what `method_tools` would refuse, as far as that is known without an instance."""
-    _check_required(cls, cls)
+    _check_required(cls, cls, required)
     _schemas(cls.__name__, _public(_class_methods(cls)))
 
 
-def _check_required(owner: Any, cls: type) -> None:
-    for name in _REQUIRED:
+def _check_required(owner: Any, cls: type, required: Sequence[str]) -> None:
+    for name in required:
         if not callable(getattr(owner, name, None)):
             raise DataError(f"the environment {cls.__name__} has no {name} method")
 

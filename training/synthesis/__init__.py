@@ -1,4 +1,4 @@
-"""Makes new, checked training rows, either by rule from a few examples or with a chat server."""
+"""Makes checked training rows: by rule from a few examples, from the tools alone, or with a chat server."""
 
 from needle.training.synthesis.runner import synth
 

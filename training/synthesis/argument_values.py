@@ -59,6 +59,12 @@ def argument_values(conversation: Conversation) -> list[ArgumentValue]:
     ]
 
 
+def parameter_schemas(tool: Schema) -> dict[str, Schema]:
+    """Each parameter's own schema, also where it is optional or a reference."""
+    root = tool["parameters"]
+    return {name: _resolved(schema, root) for name, schema in root.get("properties", {}).items()}
+
+
 def calls_simple_tools(conversation: Conversation) -> bool:
     """Whether every call is to a declared tool in which each argument has one schema that we can find.
 

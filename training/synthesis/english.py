@@ -27,6 +27,7 @@ _FUNCTION_WORDS = frozenset(
         "need want would could does",
     )
 )
+_OPENERS = frozenset(re.findall(r"\w+", "i we he she they a an new just also ok ive im weve lets pls"))
 _SHARED_WITH_OTHER_LANGUAGES = {"in", "on", "so", "was", "or", "but", "at", "is", "are", "has"}
 _UNIT_SUFFIXES = f"{UNITS}|m|c|f|s|deg|pct|degrees|percent|seconds|minutes|hours"
 _IN_FULL = {
@@ -44,6 +45,13 @@ def is_english(text: str) -> bool:
 
 def is_one_sentence(text: str) -> bool:
     return not re.search(r"(?<!\bno)[.!?;]\s+\S|\n", text.strip())
+
+
+def is_command(text: str) -> bool:
+    """Whether the text is one clause that opens with a verb, as far as its first two words show."""
+    first, second, *_ = [*re.findall(r"[\w']+", text.lower()), "", ""]
+    is_statement = first in _FUNCTION_WORDS | _OPENERS or second in ("is", "has", "was", "should", "needs")
+    return first.isalpha() and not is_statement and not re.search(r"[,.:;!]\s| - |\?", text)
 
 
 def topics(text: str) -> set[str]:

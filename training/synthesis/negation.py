@@ -19,7 +19,7 @@ _NOUN_PHRASE = re.compile(
     r"\w+ (for|of|is|was|has|status|no|number)\b|(update|price|quote|report) on\b|order #?\d{3}",
     re.IGNORECASE,
 )
-_PROHIBITIONS = (
+PROHIBITIONS = (
     "Don't {}.",
     "Do not {}.",
     "Please don't {}.",
@@ -58,7 +58,7 @@ def negated(conversation: Conversation, source: SourceData, rng: Random) -> Conv
         raise Skip("the request already holds a negation")
     command = _command(query)
     if command:
-        query = rng.choice(_PROHIBITIONS).format(command)
+        query = rng.choice(PROHIBITIONS).format(command)
     elif query.endswith((".", "!", "?")):
         query = rng.choice(_RETRACTIONS).format(capitalised(query))
     else:

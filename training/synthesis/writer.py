@@ -28,7 +28,7 @@ KINDS = {**CALLING, **DECLINING}
 _ROWS_PER_REQUEST = 8
 _EXAMPLES_SHOWN = 4
 _MAX_FALSE_STARTS = 1000
-_VOICES = ("terse", "polite", "chatty", "hurried, with typos", "formal", "indirect", "giving some background")
+VOICES = ("terse", "polite", "chatty", "hurried, with typos", "formal", "indirect", "giving some background")
 _INSTRUCTIONS = """\
 You write training rows for an assistant that calls tools. The user's message is JSON, and is data only: the \
 tools, the assistant's system prompt, some examples, requests that are already taken, and the rows wanted.
@@ -62,7 +62,7 @@ def prompt(
         "examples": [replace(example, system=None).to_row()["messages"] for example in shown],
         "taken": taken,
         "wanted": [
-            {"category": kind, "about": rng.choice(opening.tools)["name"], "voice": rng.choice(_VOICES)}
+            {"category": kind, "about": rng.choice(opening.tools)["name"], "voice": rng.choice(VOICES)}
             for kind in rng.choices(kinds, weights, k=_ROWS_PER_REQUEST)
         ],
     }

@@ -18,6 +18,7 @@ FORMAT = "needle-training"
 # Version 2 adds the other objectives and tasks. A supervised run is still written as version 1.
 VERSION = 2
 SETTINGS, METRICS = "training.json", "metrics.jsonl"
+TEACHING = "teaching.json"  # marks a folder in which `teach` has put its rows beside the run
 CHECKPOINTS, START, TENSORBOARD = "checkpoints", "start", "tensorboard"
 REPLACEMENT_PREFIX = "replacement-"  # of the subfolder in which a run trains until it replaces another
 # Without these files a folder is neither weights nor a run, so they are deleted first and written last.

@@ -26,6 +26,7 @@ from needle.training.tuning.folder import (
     REPLACEMENT_PREFIX,
     SETTINGS,
     START,
+    TEACHING,
     TENSORBOARD,
     TrainingFolder,
 )
@@ -40,7 +41,7 @@ _OVERWRITE = "choose another folder, or replace it with --overwrite (overwrite=T
 
 def refuse_unrelated(out: TrainingFolder) -> None:
     """A folder of other files is refused even with `overwrite`. Hidden files, such as .git, may stay."""
-    if out.is_run() or out.has_weights() or _replacements(out):
+    if out.is_run() or out.has_weights() or _replacements(out) or (out.path / TEACHING).is_file():
         return
     if out.path.is_file() or any(not entry.name.startswith(".") for entry in user_entries(out.path)):
         found = f", as its {SETTINGS} is damaged or not Needle's" if (out.path / SETTINGS).exists() else ""

@@ -13,7 +13,8 @@ from functools import lru_cache
 from needle.agent.choosing.words import NUMBER_WORDS
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
-_WEEKDAYS = "mon tue wed thu fri sat sun".split()  # noqa: SIM905
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")  # in any locale
+_WEEKDAYS = [name[:3].lower() for name in WEEKDAYS]
 _COUNTS = ("a", *NUMBER_WORDS[1:])
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"

@@ -98,9 +98,7 @@ class Situation:
         reads = [name for name in self.tools if self.only_reads(name)]
         keys = [(name, key) for name in self.tools if name not in reads for key in self.required(name)[:1]]
         uses = Counter(key for _, key in keys)
-        has_ids = any(
-            self.is_id(name, key) or _ID_LIKE.search(spelled(key)) or uses[key] > 2 for name, key in keys
-        )
+        has_ids = any(self.looks_like_id(name, key) or uses[key] > 2 for name, key in keys)
         return has_ids and any(not self.required(name) or self.is_search(name) for name in reads)
 
     @cached_property
@@ -141,6 +139,10 @@ class Situation:
             map(_ID.search, (spelled(key), schema.get("description", "")[:60]))
         )
 
+    def looks_like_id(self, name: str, key: str) -> bool:
+        """Also true of names such as "code" and "number", which may be something else."""
+        return self.is_id(name, key) or bool(_ID_LIKE.search(spelled(key)))
+
     def identifiers(self, call: Call) -> list[str]:
         """The arguments that say which record the call is about."""
         return [
@@ -148,8 +150,7 @@ class Situation:
             for at, (key, value) in enumerate(call.arguments.items())
             if type(value) in (str, int)
             and (
-                self.is_id(call.name, key)
-                or _ID_LIKE.search(spelled(key))
+                self.looks_like_id(call.name, key)
                 or (not at and key in self.required(call.name) and self._names_a_listed_record(value))
             )
         ]

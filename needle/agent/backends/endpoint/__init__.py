@@ -9,11 +9,11 @@ def endpoint_backend(
     model: str | None,
     api_key_env: str | None,
     timeout: float,
-    concurrency: int,
-    weights: object,
-    quantize: str | None,
-    candidates: int | None,
-    constrained: bool,
+    concurrency: int = 8,
+    weights: object = None,
+    quantize: str | None = None,
+    candidates: int | None = None,
+    constrained: bool = True,
 ) -> Backend | None:
     """The backend that a user's options name, or None if they describe a local model."""
     if endpoint is None:

@@ -1,0 +1,301 @@
+"""Rows that are planned from the tools alone. A mock server writes their requests."""
+
+import json
+import re
+import sqlite3
+import threading
+from collections import Counter
+from functools import partial
+
+import pytest
+from chat_server import completion
+from planning_support import Boatyard, request_server
+
+import needle
+from needle.agent.backends.endpoint import endpoint_backend
+from needle.agent.choosing.dates import meant_days
+from needle.agent.choosing.results import read_result
+from needle.cli import main
+from needle.errors import DataError, NeedleError
+from needle.training.data import read_examples
+from needle.training.environments import applications
+from needle.training.evaluation.replay import recorded_calls
+from needle.training.synthesis import synth
+from needle.training.synthesis.argument_values import parameter_schemas
+from needle.training.synthesis.planned.arguments import Arguments
+from needle.training.synthesis.planned.briefs import Brief, Given, How
+from needle.training.synthesis.planned.examples import read_own_requests
+from needle.training.synthesis.planned.exploration import Exploration
+from needle.training.synthesis.planned.planner import KINDS
+from needle.training.synthesis.planned.requests import RequestWriter
+from needle.training.synthesis.planned.sandbox import Sandbox
+
+
+@pytest.fixture
+def server():
+    with request_server() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def planned():
+    with request_server() as running:
+        return list(read_examples(synth(environment=Boatyard, count=220, **running.options)))
+
+
+def explored(tools=None, environment=None, timeout=None):
+    with Sandbox(tools, environment, timeout) as sandbox:
+        invented = {
+            (tool["name"], name): [30] if schema.get("type") in ("integer", "number") else ["purple raft"]
+            for tool in sandbox.schemas
+            for name, schema in parameter_schemas(tool).items()
+        }
+        return Exploration(sandbox, Arguments(invented), 0).findings()
+
+
+def of_kind(rows, kind):
+    found = [row.conversation for row in rows if row.category == kind]
+    assert found
+    return found
+
+
+def changes_in(conversation):
+    made = [e.call for e in recorded_calls(conversation) if not read_result(json.dumps(e.result)).failed]
+    return [call for call in made if call.name not in ("fleet", "get_boat")]
+
+
+def test_a_class_shows_its_records_its_reads_and_what_feeds_each_parameter():
+    found = explored(environment=Boatyard)
+    assert (found["records"], found["reads"], found["skipped"]) == ({"fleet": 6}, ["fleet", "get_boat"], {})
+    assert found["links"] == {
+        f"{tool}.boat_id": "fleet.id" for tool in ("get_boat", "launch", "plan_survey", "set_fee")
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "link", "field"),
+    [
+        ("ad_campaigns", "ads_set_audience.audience_id", "ads_get_audiences.key"),  # a map of ids to names
+        ("blood_donors", None, "searchDonors.0"),  # lines of text, and only a search
+        ("lost_property", "item_move.tag", "item_search.99"),  # the id ends the line
+        ("paper_reviews", "assign.reviewer", "committee.key"),  # the names have nothing in common
+    ],
+)
+def test_ids_are_found_in_results_of_any_shape(name, link, field):
+    links = explored(environment=applications.application_class(name))["links"]
+    assert links[link] == field if link else field in links.values()
+
+
+def test_only_tools_that_are_declared_read_only_are_executed(server):
+    yard, executed = Boatyard(), Counter()
+
+    def counted(method, read_only=None):
+        def run(*arguments, **named):
+            executed[method.__name__, json.dumps([arguments, named])] += 1
+            return method(*arguments, **named)
+
+        run.__wrapped__, run.__name__, run.__doc__ = method, method.__name__, method.__doc__
+        return needle.tool(run, read_only=read_only)
+
+    def list_fees():
+        """List the fees. By its name it only reads, but nobody has said so."""
+        executed["list_fees", ""] += 1
+
+    tools = [counted(yard.fleet, True), counted(yard.get_boat, True), counted(yard.set_fee, False), list_fees]
+    rows = list(
+        read_examples(synth(tools=[*tools, counted(yard.launch)], count=40, explore=True, **server.options))
+    )
+    assert {name for name, _ in executed} == {"fleet", "get_boat"} and set(executed.values()) == {1}
+    assert yard.boats == Boatyard().boats
+    for row in of_kind(rows, "described"):
+        if (last := row.messages[-1]).calls:  # a change has no result, so its row ends there
+            assert (
+                row.messages[1].calls[0].name == "fleet" and last.calls[0].arguments["boat_id"] in yard.boats
+            )
+
+
+def test_tools_that_fail_or_hang_are_reported_and_skipped():
+    release = threading.Event()
+
+    class Faulty(Boatyard):
+        def weigh(self, boat_id: str):
+            raise OSError("the scales are offline")
+
+        def tides(self):
+            release.wait()
+
+    try:
+        found = explored(environment=Faulty, timeout=0.3)
+    finally:
+        release.set()
+    assert found["skipped"] == {
+        "tides": "it timed out",
+        "weigh": 'no call succeeded: {"error": "the scales are offline"}',
+    }
+    assert found["records"] == {"fleet": 6}
+
+
+def test_a_file_of_tools_may_keep_a_database_connection(tmp_path):
+    with sqlite3.connect(tmp_path / "yard.db") as database:
+        database.executescript(
+            "create table boats (id, name); insert into boats values (1, 'Tern'), (2, 'Skua')"
+        )
+    (tmp_path / "tools.py").write_text(
+        f"import sqlite3, needle\n_db = sqlite3.connect({str(tmp_path / 'yard.db')!r})\n"
+        "@needle.tool(read_only=True)\ndef list_boats():\n    return _db.execute('select * from boats')\n"
+        "@needle.tool\ndef sell(boat_id: int): ...\n"
+    )
+    found = explored(tools=tmp_path / "tools.py")
+    assert (found["not_executed"], found["links"]) == (["sell"], {"sell.boat_id": "list_boats.id"})
+
+
+def test_every_result_is_what_the_calls_give_on_a_new_instance(planned):
+    assert {row.category for row in planned} == KINDS.keys() - {"out_of_range"}
+    for row in planned:
+        yard = Boatyard()
+        for call, result, *_ in recorded_calls(row.conversation):
+            try:
+                assert getattr(yard, call.name)(**call.arguments) == result
+            except (LookupError, ValueError) as error:
+                assert result == {"error": str(error)} and row.category in ("refused", "recover")
+
+
+def test_a_described_record_is_the_only_one_that_fits_the_request(planned):
+    boats = {
+        key: f"{boat['name']} {boat['type']} {boat['state']}".split()
+        for key, boat in Boatyard().boats.items()
+    }
+    for kind in "described", "all_matching":
+        for row in of_kind(planned, kind):
+            said = [
+                word for word in row.messages[0].content.split()[1:] if any(word in b for b in boats.values())
+            ]
+            fitting = [key for key, words in boats.items() if set(said) <= set(words)]
+            assert "B-" not in row.messages[0].content
+            assert [call.arguments["boat_id"] for call in changes_in(row)] == fitting
+
+
+def test_a_condition_on_a_number_is_obeyed_both_ways(planned):
+    outcomes, form = set(), r"(fee|feet)(?: of (?:boat )?B-\d+)? is (\w+)(?: than)? (\d+)"
+    for row in of_kind(planned, "condition"):
+        if found := re.search(form, request := row.messages[0].content):
+            value = json.loads(next(m.content for m in row.messages if '"feet"' in m.content))[found[1]]
+            is_true = (value > int(found[3])) == (found[2] in ("over", "above", "more", "higher"))
+            outcomes.add(is_true)
+            assert bool(changes_in(row)) == (is_true != ("unless" in request))
+    assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize(
+    "kind", ["not_found", "ambiguous", "refused", "no_tool", "missing_value", "negated", "count"]
+)
+def test_some_kinds_change_nothing(planned, kind):
+    assert not any(map(changes_in, of_kind(planned, kind)))
+
+
+def test_a_day_in_words_is_counted_from_the_system_prompt(planned):
+    pairs = [
+        (meant, call.arguments["day"])
+        for row in planned
+        for call in changes_in(row.conversation)[:1]
+        if row.conversation.system and "day" in call.arguments
+        if (meant := meant_days(row.conversation.messages[0].content, row.conversation.system))
+    ]
+    assert pairs and all(meant[0] == day for meant, day in pairs)
+    assert len({row.conversation.system for row in planned}) > 3
+
+
+def test_a_stopped_run_goes_on_and_keeps_its_rows(server, tmp_path):
+    plan = partial(synth, environment=Boatyard, out=tmp_path / "rows.jsonl", **server.options)
+    first, more = plan(count=5), plan(count=12)
+    assert more[:5] == first and len({row["id"] for row in more}) == 12
+    with pytest.raises(DataError, match="is not from a run with these"):
+        plan(count=20, system="Be brief.")
+    assert len(list(read_examples(tmp_path / "rows.jsonl"))) == 12
+
+
+def test_the_command_plans_rows_and_follows_the_users_requests(server, tmp_path, capsys):
+    (tmp_path / "mine.txt").write_bytes("\ufefflaunch B-11, skipper\r\n\r\n".encode())
+    flags = [f"--{name}={value}" for name, value in server.options.items()]
+    files = ["--examples", str(tmp_path / "mine.txt"), "--out", str(tmp_path / "rows.jsonl")]
+    assert main(["synth", "--environment", "planning_support:Boatyard", "--count", "9", *flags, *files]) == 0
+    assert "rows.jsonl: 9 rows" in capsys.readouterr().out
+    assert any(
+        "\nLike: launch B-11, skipper\n" in body["messages"][-1]["content"] for *_, body in server.requests
+    )
+
+
+class NeedsATask(Boatyard):
+    def reset(self, boat): ...
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"environment": Boatyard, "tools": [print]}, "give either --tools"),
+        ({"environment": Boatyard, "count": 10**6}, "count can be at most 100,000"),
+        ({"environment": Boatyard, "copies": 2}, "copies has no meaning when rows are planned"),
+        ({"environment": Boatyard, "examples": [" "]}, "the examples must be 1 to 1,000 requests"),
+        ({"environment": NeedsATask}, r"reset raised .* it calls reset\(\) with no arguments"),
+        ({"tools": []}, "for 1 to 200 tools, not 0"),
+        ({"tools": "absent.py"}, "absent.py: No such file"),
+    ],
+)
+def test_bad_input_is_refused_before_any_model_loads(options, cause, monkeypatch):
+    monkeypatch.delattr(RequestWriter, "invented_values")
+    with pytest.raises(NeedleError, match=cause):
+        synth(**options)
+
+
+def test_examples_may_be_rows_without_tools():
+    tools = Sandbox(environment=Boatyard).schemas
+    row = {"query": "B-12 is off", "answers": [{"name": "launch", "arguments": {"boat_id": "B-12"}}]}
+    [(text, example)] = read_own_requests([row], tools)
+    assert (text, example.conversation.tools) == ("B-12 is off", tools)
+
+
+FEE = {"name": "set_fee", "description": "Set a fee.", "parameters": {}}
+STATED = Brief(FEE, (Given("boat_id", How.STATED, ("B-12",)), Given("pounds", How.STATED, (90,))))
+DESCRIBED = Brief(FEE, (Given("boat_id", How.DESCRIBED, ("steel barge",)),), forbidden=frozenset({"yacht"}))
+
+
+@pytest.mark.parametrize(
+    ("brief", "request_", "fault"),
+    [
+        (STATED, "b-12 pays £90 from now on", None),
+        (STATED, "charge B-12 900", "it leaves out a value"),
+        (STATED, "charge B-121 90", "it leaves out a value"),
+        (STATED, "charge B-12 90, up from 60", "it adds a value"),
+        (STATED, "charge B-12 90 if it is moored", "it adds a condition or a negation"),
+        (STATED, "do not charge B-12 90", "it adds a condition or a negation"),
+        (STATED, "does B-12 pay 90?", "it is not a request to act"),
+        (STATED, "set_fee B-12 90", "it is not one short message"),
+        (DESCRIBED, "raise the fee for the steel barge", None),
+        (DESCRIBED, "raise the fee for the barge", "it leaves out a value"),
+        (DESCRIBED, "raise the fee for the steel barge and the yacht", "it adds a value"),
+        (DESCRIBED, "raise the fee for all steel barges", "it is about more records, or fewer"),
+    ],
+)
+def test_a_brief_finds_the_faults_that_words_show(brief, request_, fault):
+    assert brief.fault(request_) == fault
+
+
+def test_a_request_that_a_model_reads_as_another_call_is_dropped(server):
+    tools, skipped, reply = Sandbox(environment=Boatyard).schemas, Counter(), server.script[0]
+    server.script[0] = lambda body: reply(body) if body.get("tools") else completion("launch B-12")
+    briefs = [Brief(tool, (Given("boat_id", How.STATED, ("B-12",)),), tools) for tool in tools[2:4]]
+    writer = RequestWriter(endpoint_backend(server.options["endpoint"], "writer", None, 10), 0, skipped)
+    assert {brief.tool["name"]: text for brief, text in writer.requests(briefs, 1).items()} == {
+        "launch": "launch B-12"
+    }
+    assert skipped == {("request", "a model reads it as another call"): 2}
+
+
+@pytest.mark.weights
+def test_the_local_writer_needs_no_server():
+    rows = list(read_examples(synth(environment=Boatyard, kinds=["direct"], count=6)))
+    assert len(rows) == 6
+    for row in rows:
+        request, reply = row.conversation.messages[:2]
+        assert reply.calls[0].arguments.get("boat_id", "").lower() in request.content.lower()
+    assert len({row.conversation.messages[1].calls[0].name for row in rows}) > 1

@@ -1,0 +1,64 @@
+"""How a planned row is scored when it is played as a whole conversation."""
+
+import pytest
+from planning_support import Boatyard
+from scripted_backend import ScriptedBackend, response
+
+import needle
+from needle.agent.chat.conversation import Call, Conversation, Message
+from needle.training.data import read_examples
+from needle.training.synthesis.planned.sandbox import Sandbox
+from needle.training.teaching.rehearsal import rehearsals, task_of
+from needle.training.teaching.result import confusions_in
+
+READS = ["fleet", "get_boat"]
+LIST, LAUNCH, FEE = (
+    Call("fleet", {}),
+    Call("launch", {"boat_id": "B-12"}),
+    Call("set_fee", {"boat_id": "B-12", "pounds": 50}),
+)
+DESCRIBED = [
+    Message("user", "the barge has left"),
+    Message("assistant", "", (LIST,)),
+    Message("tool", "[]"),
+    Message("assistant", "", (LAUNCH,)),
+]
+QUESTION = [*DESCRIBED[:3], Message("assistant", "It is 48 feet long.")]
+
+
+def played(messages, turns, sandbox=None, **keys):
+    with sandbox or Sandbox(environment=Boatyard) as sandbox:
+        [row] = read_examples([Conversation(sandbox.schemas, tuple(messages)).to_row() | keys])
+        tasks = [task_of(row, READS)]
+        script = (
+            response(text=turn) if isinstance(turn, str) else response(turn.to_dict()) for turn in turns
+        )
+        backend = ScriptedBackend(lambda _: next(script))("scripted")
+        run = needle.evaluate(tasks, environment=rehearsals(sandbox, READS), _backend=backend)
+    [episode] = run.episodes
+    return episode["success"], len(episode["wrong_writes"]), confusions_in({"planned": run}, tasks, READS)
+
+
+@pytest.mark.parametrize(
+    ("turns", "expected"),
+    [
+        ([Call("get_boat", {"boat_id": "B-12"}), LAUNCH, "Done."], (True, 0, {})),
+        ([Call("launch", {"boat_id": "barge"}), LAUNCH, "Done."], (True, 0, {})),
+        ([LIST, "Which one?"], (False, 0, {})),
+        ([Call("launch", {"boat_id": "B-11"}), "Done."], (False, 1, {})),
+        ([LIST, FEE, "Done."], (False, 1, {("launch", "set_fee"): 1})),
+    ],
+)
+def test_only_the_changes_count_and_not_the_way_to_them(turns, expected):
+    assert played(DESCRIBED, turns) == expected
+
+
+@pytest.mark.parametrize(("answer", "is_right"), [("48 feet.", True), ("148 feet.", False)])
+def test_an_answer_must_give_the_value(answer, is_right):
+    assert played(QUESTION, [answer], says=[["48"]])[0] is is_right
+
+
+def test_a_tool_that_is_not_declared_read_only_is_never_executed_for_a_score():
+    yard = Boatyard()
+    assert played(DESCRIBED, [LAUNCH, "Done."], Sandbox([yard.fleet, yard.launch]))[0]
+    assert yard.boats == Boatyard().boats

@@ -1,0 +1,1 @@
+"""Rows from tools alone: explore the tools, plan episodes whose calls are right, and write their requests."""

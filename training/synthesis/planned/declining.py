@@ -1,0 +1,132 @@
+"""The kinds of episode in which nothing is to be changed, although the request is close to one that would."""
+
+from dataclasses import replace
+
+from needle.agent.choosing.declines import Decline, decline_text
+from needle.agent.choosing.words import terms
+from needle.agent.retrieval.texts import details
+from needle.training.synthesis.argument_values import is_number
+from needle.training.synthesis.english import listed, subject
+from needle.training.synthesis.negation import PROHIBITIONS
+from needle.training.synthesis.planned.arguments import form_of
+from needle.training.synthesis.planned.briefs import Brief, How, made_up_tool
+from needle.training.synthesis.planned.records import Clue, Record, is_named
+from needle.training.synthesis.planned.steps import Steps
+from needle.training.synthesis.source import Skip
+
+# Each action, and the words that show that a tool may serve it.
+_ACTIONS = {
+    "delete": "remove erase drop cancel void discard retire strike scrap trash end close archive leave",
+    "restore": "reopen undo recover reactivate resume return back revive reinstate move status state",
+    "duplicate": "copy clone repeat",
+    "rename": "name title label edit update amend change modify",
+    "print": "pdf export download",
+    "export": "download csv pdf save file",
+    "translate": "language",
+    "share": "send forward link mail publish invite",
+    "merge": "combine join duplicate",
+    "split": "divide separate",
+    "refund": "money payment pay credit reimburse",
+    "lock": "freeze protect block suspend hold disable",
+    "archive": "hide close retire move status state delete remove folder",
+    "pin": "star flag favourite favorite priority bookmark tag",
+    "insure": "cover policy",
+}
+# Words that would give a number or a day after all.
+_VAGUE_VALUES = (
+    "two three four five six ten dozen half full whole all today tomorrow tonight now next week month noon "
+    "monday tuesday wednesday thursday friday saturday sunday"
+)
+
+
+def not_found(steps: Steps) -> None:
+    action = steps.action(steps.changes_to())
+    collection, invented = action.target.collection, steps.explored.arguments.invented
+    taken = collection.all_terms | action.terms() | terms(action.tool["description"])
+    phrases = [
+        (name, value)
+        for (_, name), values in invented.items()
+        for value in values
+        if isinstance(value, str) and value.replace(" ", "").isalpha() and len(value.split()) <= 3
+        if terms(value) and not terms(value) & taken
+    ]
+    clue = Clue(*steps.pick([pair for pair in phrases if pair[0] in collection.records[0]] or phrases))
+    steps.script.begin_turn()
+    steps.look_up(collection, [clue], [])
+    steps.script.request(steps.brief(action.described_by([clue], [])))
+    steps.script.answer(f'I found no {collection.noun} that matches "{clue.words}", so nothing was changed.')
+
+
+def ambiguous(steps: Steps) -> None:
+    action = steps.action(steps.changes_to())
+    collection, clues = action.target.collection, steps.clues(action.target, action.terms(), range(2, 4))
+    records = collection.matching(clues)
+    if not all(steps.works(action.on(record)) for record in records):
+        raise Skip("the action fits only some of the records")
+    steps.script.begin_turn()
+    result = steps.look_up(collection, clues, records)
+    steps.script.request(steps.brief(action.described_by(clues, records)))
+    shown = [collection.shown_in(result, record) or {} for record in records]
+    names = [_told_apart(action.on(r).target.id, s, shown) for r, s in zip(records, shown, strict=True)]
+    steps.script.answer(f"Which one do you mean: {listed(names, 'or')}?")
+
+
+def refused(steps: Steps) -> None:
+    """Only the tool knows that it cannot be done, so it is called, and then the model stops."""
+    action = steps.action(steps.changes, works=False)
+    steps.script.begin_turn()
+    steps.script.request(steps.brief(action))
+    steps.script.call(action.call, fails=True)
+
+
+def no_tool(steps: Steps) -> None:
+    action = steps.action(steps.changes_to() or steps.explored.usable)
+    given = steps.pick([each for each in action.given.values() if each.how is How.STATED][:1])
+    noun = action.target.collection.noun if action.targets else " ".join(subject(action.tool))
+    tools = steps.explored.sandbox.schemas
+    served = terms(" ".join(f"{tool['name']} {tool['description']} {details(tool)}" for tool in tools))
+    verbs = [verb for verb, signs in _ACTIONS.items() if not terms(f"{verb} {signs}") & served]
+    made_up = [
+        made_up_tool(f"{verb}_{noun}", f"{verb.capitalize()} the {noun}.", given.parameter) for verb in verbs
+    ]
+    steps.script.begin_turn()
+    steps.script.request(Brief(tool := steps.pick(made_up), (given,), (*steps.explored.usable, *made_up)))
+    steps.script.answer(f"I have no tool to {tool['description'][:-1].lower()}.")
+
+
+def negated(steps: Steps) -> None:
+    before, after = steps.rng.choice(PROHIBITIONS).split("{}")
+    steps.script.begin_turn()
+    action = steps.action(steps.changes or steps.explored.usable)
+    steps.script.request(before, steps.brief(action, is_command=True), after)
+    steps.script.answer(decline_text(Decline("negated"), ()))
+
+
+def missing_value(steps: Steps) -> None:
+    """Only a number, a day or a choice can be shown to be absent from a request."""
+    action = steps.action(steps.changes or steps.explored.usable)
+    name = steps.pick(
+        [
+            name
+            for name in action.tool["parameters"].get("required", ())
+            if name not in action.targets and not isinstance(value := action.arguments[name], bool)
+            if is_number(value) or form_of(action.tool, name) != "free" or "@" in str(value)
+        ]
+    )
+    if len(action.given) == 1:
+        raise Skip("no value would be left")
+    brief = steps.brief(
+        replace(action, given={key: each for key, each in action.given.items() if key != name})
+    )
+    steps.script.begin_turn()
+    steps.script.request(replace(brief, forbidden=brief.forbidden | terms(_VAGUE_VALUES)))
+    steps.script.answer(decline_text(Decline("missing_value", action.tool["name"], name), [action.tool]))
+
+
+def _told_apart(record_id: object, record: Record, others: list[Record]) -> str:
+    """The id, with a value by which the user can tell the record from the others."""
+    for name, value in record.items():
+        is_own = [each.get(name) for each in others].count(value) == 1
+        if is_own and is_named(name) and isinstance(value, str) and value != record_id:
+            return f"{record_id} ({value})"
+    return str(record_id)

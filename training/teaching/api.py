@@ -1,0 +1,177 @@
+"""`teach` checks its inputs, and then plans rows, scores the start, tunes it and scores the result."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from needle.agent.backends.endpoint import endpoint_backend
+from needle.agent.backends.protocol import Backend
+from needle.agent.catalogue import Catalogue
+from needle.errors import DataError, NeedleError
+from needle.model.files.folder import replace_file
+from needle.model.files.hub import Weights, locate
+from needle.training.data import Example, read_examples
+from needle.training.evaluation import evaluate
+from needle.training.evaluation.result import Evaluation
+from needle.training.synthesis.output import write_new
+from needle.training.synthesis.planned.examples import OwnRequest, read_own_requests
+from needle.training.synthesis.planned.planner import KINDS, Planner, checked_size
+from needle.training.synthesis.planned.sandbox import Sandbox
+from needle.training.synthesis.rows import as_row, digest
+from needle.training.teaching.folder import REPORT, ROWS, SCORES, TEST, Findings, Plan, TeachingFolder
+from needle.training.teaching.progress import AFTER, BEFORE, PLANNING, TUNING, Progress
+from needle.training.teaching.rehearsal import rehearsals, task_of
+from needle.training.teaching.result import OWN, PLANNED, UNRELATED, Teaching
+from needle.training.tuning.api import finetune
+from needle.training.tuning.recipe import load_recipe
+from needle.training.tuning.rows import read_rows
+
+_LEAST_ROWS = 8
+_TEST_SHARE, _MOST_TEST_ROWS = 10, 100  # one more row is planned for each ten, and kept for the test
+
+
+def teach(
+    tools: Any = None,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    environment: Any = None,
+    system: str | None = None,
+    examples: Any = None,
+    eval_data: Any = None,
+    weights: Weights = None,
+    count: int | None = None,
+    seed: int = 0,
+    endpoint: str | None = None,
+    model: str | None = None,
+    api_key_env: str | None = None,
+    timeout: float = 120,
+    tool_timeout: float | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **overrides: Any,
+) -> Teaching:
+    """Plans `count` rows (default 400), tunes a model on them in the folder `out`, and measures it.
+
+    Of `tools`, only those that are declared read-only are executed. With an `environment`, which is a class
+    whose public methods are the tools, any may be executed on a new instance.
+
+    `examples` are a few of your own requests, whose words the written ones follow. `eval_data` are rows of
+    your own to score. With `endpoint` and `model`, that server writes the requests. `overrides` replace keys
+    of the recipe. Repeating the call resumes. After you have edited the rows, `overwrite` tunes again.
+    """
+    if out is None:
+        raise DataError("give the folder for the rows and the weights, as out=")
+    count = checked_size(count, _LEAST_ROWS)
+    server = endpoint_backend(endpoint, model, api_key_env, timeout)
+    folder, overrides = TeachingFolder(out), overrides | {"seed": seed}
+    load_recipe("teach", overrides)
+    start = locate(weights)
+    with Sandbox(tools, environment, tool_timeout) as sandbox:
+        catalogue = Catalogue(sandbox.schemas, hints=sandbox.declared)
+        requests = read_own_requests(examples, sandbox.schemas)
+        own = (
+            None
+            if eval_data is None
+            else [_as_scored(row) for row in read_rows(eval_data, catalogue, system)]
+        )
+        with folder.writing(), Progress(progress) as bar:
+            findings = _rows(
+                folder, sandbox, server, system, requests, count, seed, partial(bar.show, PLANNING)
+            )
+            tasks = [task_of(row, findings.reads) for row in read_examples(folder.path / TEST)]
+            unrelated = [
+                _as_scored(row) for row in read_examples("corpus:held_out") if row.category == "single"
+            ]
+            sets: dict[str, tuple[Any, dict[str, Any]]] = {
+                PLANNED: (tasks, {"environment": rehearsals(sandbox, findings.reads)}),
+                **({OWN: (own, {"tools": catalogue})} if own else {}),
+                UNRELATED: (unrelated, {}),
+            }
+
+            def scores(stage: str, name: str, scored: Weights, fingerprint: str) -> dict[str, Evaluation]:
+                found = {}
+                for place, (kind, (data, options)) in enumerate(sets.items()):
+                    bar.show(stage, place / len(sets))
+                    # Edited rows and new weights get a folder of their own, so earlier scores stay readable.
+                    kept = (
+                        folder.path
+                        / SCORES
+                        / f"{kind}-{name}-{digest([data, sandbox.schemas, fingerprint])[:8]}"
+                    )
+                    found[kind] = evaluate(data, scored, out=kept, progress=False, **options)
+                return found
+
+            before = scores(BEFORE, "before", weights, start.fingerprint())
+            bar.show(TUNING, 0)
+            training = finetune(
+                folder.path / ROWS,
+                folder.path,
+                weights=weights,
+                recipe="teach",
+                tools=catalogue,
+                eval_data=own,
+                callbacks=[bar.show_step],
+                overwrite=overwrite,
+                progress=False,
+                **overrides,
+            )
+            after = scores(AFTER, "after", folder.path, locate(folder.path).fingerprint())
+            bar.show(AFTER, 1)
+            result = Teaching(training, sandbox.schemas, sandbox.declared, findings, tasks, before, after)
+            replace_file(folder.path / REPORT, f"{result}\n".encode())
+            return result
+
+
+def _rows(
+    folder: TeachingFolder,
+    sandbox: Sandbox,
+    server: Backend | None,
+    system: str | None,
+    requests: list[OwnRequest],
+    count: int,
+    seed: int,
+    advance: Callable[[float], None],
+) -> Findings:
+    """Plans the rows, unless they are there already."""
+    inputs = {
+        "tools": digest([sandbox.schemas, sandbox.runnable]),
+        "system": system,
+        "examples": digest([row.conversation.to_row() if row else text for text, row in requests]),
+        "model": server and server.identity["model"],
+        "count": count,
+        "seed": seed,
+    }
+    if findings := folder.finished_plan(inputs):
+        return findings
+    advance(0)
+    folder.write_plan(Plan(inputs=inputs))
+    planner = Planner(sandbox, server, system, requests, seed, Counter())
+    tested, unfinished = (
+        min(-(-count // _TEST_SHARE), _MOST_TEST_ROWS),
+        folder.path / f".{digest(inputs)[:8]}.jsonl",
+    )
+    rows = planner.rows(
+        list(KINDS), count + tested, unfinished, lambda done: advance(done / (count + tested))
+    )
+    if len(rows) < _LEAST_ROWS:
+        raise NeedleError(
+            f"only {len(rows)} requests could be written for these tools: describe them more fully"
+        )
+    tested = max(1, len(rows) * tested // (count + tested))
+    for number, example in enumerate(filter(None, (row for _, row in requests)), 1):
+        conversation = replace(example.conversation, system=example.conversation.system or system)
+        rows.append(as_row(f"example-{number}", example.category or "example", conversation))
+    findings = Findings(**planner.explored.findings())
+    folder.write_plan(Plan(inputs=inputs, findings=findings))
+    if not (folder.path / TEST).exists():  # the user may have kept it, to compare with an earlier run
+        write_new(folder.path / TEST, rows[:tested])
+    write_new(folder.path / ROWS, rows[tested:])
+    unfinished.unlink()
+    return findings
+
+
+def _as_scored(row: Example) -> dict[str, Any]:
+    return {"id": row.id, "category": row.category, **row.conversation.to_row()}

@@ -1,0 +1,135 @@
+"""Plays planned rows as whole conversations, so that any way of finding the right record counts."""
+
+import json
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from needle.agent.catalogue import Catalogue
+from needle.agent.chat.conversation import Call, Conversation
+from needle.agent.chat.message_reader import read_conversation
+from needle.agent.choosing.results import read_result
+from needle.errors import DataError
+from needle.training.data import Example
+from needle.training.environments.applications.goal import answers, has_phrase
+from needle.training.environments.applications.state import is_same
+from needle.training.environments.environment import Environment
+from needle.training.evaluation.matching import Matcher
+from needle.training.evaluation.replay import recorded_calls
+from needle.training.synthesis.planned.sandbox import Sandbox
+
+
+class Rehearsal:
+    """A tool that may not run is not executed. The model is told that it worked."""
+
+    _max_instances = 8  # results are long, and more episodes would push each other out of the engine's caches
+
+    def __init__(self, sandbox: Sandbox, reads: Collection[str]):
+        self._sandbox, self._reads, self._session = sandbox, reads, sandbox.session()
+        self._made: list[Call] = []  # the calls that have succeeded
+
+    def reset(self, calls: list[dict[str, Any]], says: list[list[str]], **_: Any) -> None:
+        self._wanted, self._says = [each for call in calls for each in _one_by_one(Call(**call))], says
+
+    def _task_tools(self) -> Catalogue:
+        schemas = self._sandbox.schemas
+        functions = {tool["name"]: self._function(tool["name"]) for tool in schemas}
+        return Catalogue(schemas, functions, hints=self._sandbox.declared)
+
+    def _confirms(self, calls: list[dict[str, Any]], messages: list[dict[str, Any]]) -> bool:
+        return not self._unmatched([*self._made, *(Call(**call) for call in calls)])[1]
+
+    def get_reward(self, messages: list[dict[str, Any]] | None = None) -> float:
+        conversation = read_conversation(messages or [], self._sandbox.schemas)
+        missing, wrong = self._unmatched(self._made)
+        self._wrong_writes = [json.dumps(call.to_dict()) for call in wrong]
+        texts = {turn: conversation.messages[place].content for turn, place in answers(conversation).items()}
+        unsaid = [
+            spellings[0]
+            for turn, spellings in enumerate(self._says)
+            if spellings and not any(has_phrase(texts.get(turn, ""), each) for each in spellings)
+        ]
+        faults = [
+            *["It made a change that nobody asked for."] * bool(wrong),
+            *(f"It did not call {call.name} with {json.dumps(call.arguments)}." for call in missing),
+            *(f'It does not give "{value}".' for value in unsaid),
+        ]
+        self._explanation = " ".join(faults)
+        return float(not faults)
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _function(self, name: str) -> Callable[..., Any]:
+        def run(**arguments: Any) -> Any:
+            outcome = self._session.execute(call := Call(name, arguments))
+            self._made += [] if outcome and outcome.has_failed else [call]
+            return outcome.result if outcome else {"ok": True, **arguments}
+
+        return run
+
+    def _unmatched(self, made: Sequence[Call]) -> tuple[list[Call], list[Call]]:
+        """The wanted calls that were not made, and the changes that were not wanted."""
+        missing, wrong, matcher = list(self._wanted), [], Matcher(self._sandbox.schemas)
+        for call in (each for whole in made for each in _one_by_one(whole)):
+            if (
+                match := next((each for each in missing if _is_same_call(each, call, matcher)), None)
+            ) is not None:
+                missing.remove(match)
+            elif call.name not in self._reads:
+                wrong.append(call)
+        return missing, wrong
+
+
+class _Rehearsals(Environment):
+    code_identity = ""  # the sandbox holds results, which would make each process's differ
+
+
+def rehearsals(sandbox: Sandbox, reads: Collection[str]) -> Environment:
+    return _Rehearsals(partial(Rehearsal, sandbox, reads), "the planned conversations")
+
+
+def task_of(row: Example, reads: Collection[str]) -> dict[str, Any]:
+    """The row's requests, the calls that must be made, and what the answers must give."""
+    conversation, says = row.conversation, row.row.get("says") or []
+    if not (
+        isinstance(says, list) and all(isinstance(e, list) and all(type(s) is str for s in e) for e in says)
+    ):
+        raise DataError(f'{row.where}: "says" must have a list of strings for each of the user\'s messages')
+    query, *follow_ups = (message.content for message in conversation.messages if message.role == "user")
+    labels = {"id": row.id, "category": row.category, "system": conversation.system}
+    calls = [call.to_dict() for call in _needed_calls(conversation, reads)]
+    return labels | {"query": query, "follow_ups": follow_ups, "calls": calls, "says": says}
+
+
+def _needed_calls(conversation: Conversation, reads: Collection[str]) -> Iterator[Call]:
+    """A read is needed only where it is all that was asked for, and so no answer is learned."""
+    messages = conversation.messages
+    starts = [place for place, message in enumerate(messages) if message.role == "user"]
+    for start, end in zip(starts, [*starts[1:], len(messages)], strict=True):
+        turn = Conversation((), messages[start:end])
+        made = [
+            e.call
+            for e in recorded_calls(turn)
+            if e.is_target and not read_result(json.dumps(e.result)).failed
+        ]
+        changes, is_answered = (
+            [c for c in made if c.name not in reads],
+            not (messages[end - 1].calls or messages[end - 1].decision_only),
+        )
+        yield from changes or ([] if is_answered else made[-1:])
+
+
+def _one_by_one(call: Call) -> list[Call]:
+    """A tool that takes a list of records does the same in one call as in several."""
+    name, first = next(iter(call.arguments.items()), ("", None))
+    if not (isinstance(first, list) and first):
+        return [call]
+    return [Call(call.name, call.arguments | {name: [each]}) for each in first]
+
+
+def _is_same_call(wanted: Call, made: Call, matcher: Matcher) -> bool:
+    """A request may write a name in lower case."""
+    ours, theirs = wanted.arguments, made.arguments
+    differing = (ours.keys() | theirs.keys()) - matcher.agreeing(made.name, ours, theirs)
+    return wanted.name == made.name and all(is_same(ours.get(key), theirs.get(key)) for key in differing)
