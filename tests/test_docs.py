@@ -95,7 +95,7 @@ def small(monkeypatch, tmp_path):
         )
 
     monkeypatch.setattr("needle.training.tuning.api.load_recipe", load_brief_recipe)
-    monkeypatch.setattr("needle.training.teaching.api.evaluate", limited)
+    monkeypatch.setattr("needle.training.teaching.scoring.evaluate", limited)
     monkeypatch.setattr("needle.training.synthesis.planned.planner.DEFAULT_COUNT", 8)
     return partial(monkeypatch.setattr, hub, "DEFAULT_WEIGHTS")
 

@@ -63,15 +63,12 @@ def synth(
     if explore or environment is not None or (data is None and endpoint is None):
         _refuse_unused("when rows are planned", data=data, copies=copies, pool=pool)
         server = endpoint_backend(endpoint, model, api_key_env, timeout)
-        chosen, size = (
-            _chosen_kinds(kinds, planner.KINDS, "when rows are planned"),
-            planner.checked_size(count),
-        )
-        path = None if out is None else checked_path(out)
+        chosen = _chosen_kinds(kinds, planner.KINDS, "when rows are planned")
+        size, path = planner.checked_size(count), None if out is None else checked_path(out)
         with Sandbox(tools, environment, tool_timeout) as sandbox:
             requests = read_own_requests(examples, sandbox.schemas)
             planning = planner.Planner(sandbox, server, system, requests, seed, skipped)
-            for name, cause in planning.explored.findings()["skipped"].items():
+            for name, cause in planning.explored.skipped.items():
                 skipped["tool", f"{name}: {cause}"] += 1
             with tqdm(total=size, unit="row", disable=None, leave=False) as bar:
                 return planning.rows(chosen, size, path, lambda done: bar.update(min(done, size) - bar.n))

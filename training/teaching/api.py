@@ -13,18 +13,16 @@ from needle.agent.catalogue import Catalogue
 from needle.errors import DataError, NeedleError
 from needle.model.files.folder import replace_file
 from needle.model.files.hub import Weights, locate
-from needle.training.data import Example, read_examples
-from needle.training.evaluation import evaluate
-from needle.training.evaluation.result import Evaluation
+from needle.training.data import read_examples
 from needle.training.synthesis.output import write_new
 from needle.training.synthesis.planned.examples import OwnRequest, read_own_requests
 from needle.training.synthesis.planned.planner import KINDS, Planner, checked_size
 from needle.training.synthesis.planned.sandbox import Sandbox
 from needle.training.synthesis.rows import as_row, digest
-from needle.training.teaching.folder import REPORT, ROWS, SCORES, TEST, Findings, Plan, TeachingFolder
+from needle.training.teaching.folder import REPORT, ROWS, TEST, Findings, Plan, TeachingFolder
 from needle.training.teaching.progress import AFTER, BEFORE, PLANNING, TUNING, Progress
-from needle.training.teaching.rehearsal import rehearsals, task_of
-from needle.training.teaching.result import OWN, PLANNED, UNRELATED, Teaching
+from needle.training.teaching.result import Teaching
+from needle.training.teaching.scoring import Scoring
 from needle.training.tuning.api import finetune
 from needle.training.tuning.recipe import load_recipe
 from needle.training.tuning.rows import read_rows
@@ -68,43 +66,20 @@ def teach(
     server = endpoint_backend(endpoint, model, api_key_env, timeout)
     folder, overrides = TeachingFolder(out), overrides | {"seed": seed}
     load_recipe("teach", overrides)
-    start = locate(weights)
+    locate(weights)
     with Sandbox(tools, environment, tool_timeout) as sandbox:
         catalogue = Catalogue(sandbox.schemas, hints=sandbox.declared)
         requests = read_own_requests(examples, sandbox.schemas)
-        own = (
-            None
-            if eval_data is None
-            else [_as_scored(row) for row in read_rows(eval_data, catalogue, system)]
-        )
-        with folder.writing(), Progress(progress) as bar:
-            findings = _rows(
-                folder, sandbox, server, system, requests, count, seed, partial(bar.show, PLANNING)
+        own = [] if eval_data is None else read_rows(eval_data, catalogue, system)
+        if shared := {text for text, _ in requests} & {row.conversation.messages[0].content for row in own}:
+            raise DataError(
+                f"{min(shared)!r:.60} is in both the examples and the rows to score: keep it in one"
             )
-            tasks = [task_of(row, findings.reads) for row in read_examples(folder.path / TEST)]
-            unrelated = [
-                _as_scored(row) for row in read_examples("corpus:held_out") if row.category == "single"
-            ]
-            sets: dict[str, tuple[Any, dict[str, Any]]] = {
-                PLANNED: (tasks, {"environment": rehearsals(sandbox, findings.reads)}),
-                **({OWN: (own, {"tools": catalogue})} if own else {}),
-                UNRELATED: (unrelated, {}),
-            }
-
-            def scores(stage: str, name: str, scored: Weights, fingerprint: str) -> dict[str, Evaluation]:
-                found = {}
-                for place, (kind, (data, options)) in enumerate(sets.items()):
-                    bar.show(stage, place / len(sets))
-                    # Edited rows and new weights get a folder of their own, so earlier scores stay readable.
-                    kept = (
-                        folder.path
-                        / SCORES
-                        / f"{kind}-{name}-{digest([data, sandbox.schemas, fingerprint])[:8]}"
-                    )
-                    found[kind] = evaluate(data, scored, out=kept, progress=False, **options)
-                return found
-
-            before = scores(BEFORE, "before", weights, start.fingerprint())
+        with folder.writing(), Progress(progress) as bar:
+            planning = partial(bar.show, PLANNING)
+            findings = _rows(folder, sandbox, server, system, requests, count, seed, planning)
+            scoring = Scoring(folder, sandbox, findings, own)
+            before = scoring.of(weights, "before", partial(bar.show, BEFORE))
             bar.show(TUNING, 0)
             training = finetune(
                 folder.path / ROWS,
@@ -112,15 +87,13 @@ def teach(
                 weights=weights,
                 recipe="teach",
                 tools=catalogue,
-                eval_data=own,
                 callbacks=[bar.show_step],
                 overwrite=overwrite,
                 progress=False,
                 **overrides,
             )
-            after = scores(AFTER, "after", folder.path, locate(folder.path).fingerprint())
-            bar.show(AFTER, 1)
-            result = Teaching(training, sandbox.schemas, sandbox.declared, findings, tasks, before, after)
+            after = scoring.of(folder.path, "after", partial(bar.show, AFTER))
+            result = Teaching(training, catalogue, findings, scoring.tasks, before, after)
             replace_file(folder.path / REPORT, f"{result}\n".encode())
             return result
 
@@ -149,29 +122,23 @@ def _rows(
     advance(0)
     folder.write_plan(Plan(inputs=inputs))
     planner = Planner(sandbox, server, system, requests, seed, Counter())
-    tested, unfinished = (
-        min(-(-count // _TEST_SHARE), _MOST_TEST_ROWS),
-        folder.path / f".{digest(inputs)[:8]}.jsonl",
-    )
-    rows = planner.rows(
-        list(KINDS), count + tested, unfinished, lambda done: advance(done / (count + tested))
-    )
+    total = count + min(-(-count // _TEST_SHARE), _MOST_TEST_ROWS)
+    unfinished = folder.path / f".{digest(inputs)[:8]}.jsonl"
+    rows = planner.rows(list(KINDS), total, unfinished, lambda done: advance(done / total))
     if len(rows) < _LEAST_ROWS:
         raise NeedleError(
             f"only {len(rows)} requests could be written for these tools: describe them more fully"
         )
-    tested = max(1, len(rows) * tested // (count + tested))
-    for number, example in enumerate(filter(None, (row for _, row in requests)), 1):
-        conversation = replace(example.conversation, system=example.conversation.system or system)
-        rows.append(as_row(f"example-{number}", example.category or "example", conversation))
     findings = Findings(**planner.explored.findings())
     folder.write_plan(Plan(inputs=inputs, findings=findings))
     if not (folder.path / TEST).exists():  # the user may have kept it, to compare with an earlier run
-        write_new(folder.path / TEST, rows[:tested])
-    write_new(folder.path / ROWS, rows[tested:])
+        write_new(folder.path / TEST, rows[: max(1, len(rows) * (total - count) // total)])
+    tested = {row.conversation.messages[0].content for row in read_examples(folder.path / TEST)}
+    pairs = zip(rows, read_examples(rows), strict=True)
+    rows = [row for row, read in pairs if read.conversation.messages[0].content not in tested]
+    for number, example in enumerate(filter(None, (row for _, row in requests)), 1):
+        conversation = replace(example.conversation, system=example.conversation.system or system)
+        rows.append(as_row(f"example-{number}", example.category or "example", conversation))
+    write_new(folder.path / ROWS, rows)
     unfinished.unlink()
     return findings
-
-
-def _as_scored(row: Example) -> dict[str, Any]:
-    return {"id": row.id, "category": row.category, **row.conversation.to_row()}

@@ -3,12 +3,17 @@
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from needle.agent.catalogue import Catalogue
 from needle.agent.chat.conversation import Call, Conversation
 from needle.agent.chat.message_reader import read_conversation
+from needle.agent.choosing.declines import REASONS
 from needle.agent.choosing.results import read_result
+from needle.agent.results import result_text
 from needle.errors import DataError
 from needle.training.data import Example
 from needle.training.environments.applications.goal import answers, has_phrase
@@ -17,6 +22,9 @@ from needle.training.environments.environment import Environment
 from needle.training.evaluation.matching import Matcher
 from needle.training.evaluation.replay import recorded_calls
 from needle.training.synthesis.planned.sandbox import Sandbox
+from needle.training.teaching.folder import Findings
+
+_SAYS = TypeAdapter(list[list[str]])
 
 
 class Rehearsal:
@@ -28,8 +36,9 @@ class Rehearsal:
         self._sandbox, self._reads, self._session = sandbox, reads, sandbox.session()
         self._made: list[Call] = []  # the calls that have succeeded
 
-    def reset(self, calls: list[dict[str, Any]], says: list[list[str]], **_: Any) -> None:
-        self._wanted, self._says = [each for call in calls for each in _one_by_one(Call(**call))], says
+    def reset(self, calls: list[dict[str, Any]], says: list[list[str]], may_read: bool, **_: Any) -> None:
+        self._wanted = [each for call in calls for each in _one_by_one(Call(**call))]
+        self._says, self._may_read = says, may_read
 
     def _task_tools(self) -> Catalogue:
         schemas = self._sandbox.schemas
@@ -51,6 +60,7 @@ class Rehearsal:
         ]
         faults = [
             *["It made a change that nobody asked for."] * bool(wrong),
+            *["It did not decline."] * bool(self._made and not self._may_read),
             *(f"It did not call {call.name} with {json.dumps(call.arguments)}." for call in missing),
             *(f'It does not give "{value}".' for value in unsaid),
         ]
@@ -72,9 +82,7 @@ class Rehearsal:
         """The wanted calls that were not made, and the changes that were not wanted."""
         missing, wrong, matcher = list(self._wanted), [], Matcher(self._sandbox.schemas)
         for call in (each for whole in made for each in _one_by_one(whole)):
-            if (
-                match := next((each for each in missing if _is_same_call(each, call, matcher)), None)
-            ) is not None:
+            if match := next((each for each in missing if _is_same_call(each, call, matcher)), None):
                 missing.remove(match)
             elif call.name not in self._reads:
                 wrong.append(call)
@@ -89,35 +97,46 @@ def rehearsals(sandbox: Sandbox, reads: Collection[str]) -> Environment:
     return _Rehearsals(partial(Rehearsal, sandbox, reads), "the planned conversations")
 
 
-def task_of(row: Example, reads: Collection[str]) -> dict[str, Any]:
+def task_of(row: Example, findings: Findings) -> dict[str, Any]:
     """The row's requests, the calls that must be made, and what the answers must give."""
-    conversation, says = row.conversation, row.row.get("says") or []
-    if not (
-        isinstance(says, list) and all(isinstance(e, list) and all(type(s) is str for s in e) for e in says)
-    ):
-        raise DataError(f'{row.where}: "says" must have a list of strings for each of the user\'s messages')
+    conversation = row.conversation
+    try:
+        says = _SAYS.validate_python(row.row.get("says") or [])
+    except ValidationError:
+        raise DataError(f'{row.where}: "says" must have a list of strings for each user message') from None
+    calls = [call.to_dict() for call in _needed_calls(conversation, findings.reads)]
+    if gone := [
+        call["name"] for call in calls if call["name"] not in findings.executed + findings.not_executed
+    ]:
+        raise DataError(
+            f"{row.where} needs the tool {gone[0]}, which is no longer there: edit or remove the row"
+        )
     query, *follow_ups = (message.content for message in conversation.messages if message.role == "user")
     labels = {"id": row.id, "category": row.category, "system": conversation.system}
-    calls = [call.to_dict() for call in _needed_calls(conversation, reads)]
-    return labels | {"query": query, "follow_ups": follow_ups, "calls": calls, "says": says}
+    # Where there are records, it does no harm to look at one before declining.
+    may_read = bool(findings.records) or row.category not in REASONS
+    return labels | {
+        "query": query,
+        "follow_ups": follow_ups,
+        "calls": calls,
+        "says": says,
+        "may_read": may_read,
+    }
 
 
 def _needed_calls(conversation: Conversation, reads: Collection[str]) -> Iterator[Call]:
     """A read is needed only where it is all that was asked for, and so no answer is learned."""
     messages = conversation.messages
     starts = [place for place, message in enumerate(messages) if message.role == "user"]
-    for start, end in zip(starts, [*starts[1:], len(messages)], strict=True):
-        turn = Conversation((), messages[start:end])
-        made = [
-            e.call
-            for e in recorded_calls(turn)
-            if e.is_target and not read_result(json.dumps(e.result)).failed
-        ]
-        changes, is_answered = (
-            [c for c in made if c.name not in reads],
-            not (messages[end - 1].calls or messages[end - 1].decision_only),
-        )
-        yield from changes or ([] if is_answered else made[-1:])
+    for start, end in pairwise([*starts, len(messages)]):
+        turn, last = Conversation((), messages[start:end]), messages[end - 1]
+        recorded = (each for each in recorded_calls(turn) if each.is_target)
+        made = [each.call for each in recorded if not read_result(result_text(each.result)).failed]
+        if changes := [call for call in made if call.name not in reads]:
+            yield from changes
+        elif last.calls or last.decision_only:
+            final = next((message.calls for message in reversed(turn.messages) if message.calls), ())
+            yield from (call for call in final if call in made)
 
 
 def _one_by_one(call: Call) -> list[Call]:

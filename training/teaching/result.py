@@ -8,6 +8,7 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any
 
+from needle.agent.catalogue import Catalogue
 from needle.agent.chat.conversation import Conversation
 from needle.agent.choosing.effects import is_read_only
 from needle.agent.results import excerpt
@@ -17,9 +18,9 @@ from needle.training.evaluation.result import Evaluation
 from needle.training.evaluation.scores import calls_in
 from needle.training.evaluation.tables import cells, printable, text_table
 from needle.training.teaching.folder import ROWS, TEST, Findings
+from needle.training.teaching.scoring import OWN, PLANNED, UNRELATED
 from needle.training.tuning.result import Training
 
-PLANNED, OWN, UNRELATED = "planned", "own", "unrelated"
 _LINES = (
     (PLANNED, "success_unasked", "Planned conversations, finished with no question"),
     (PLANNED, "wrong_writes", "  with a wrong write"),
@@ -27,6 +28,7 @@ _LINES = (
     (OWN, "wrong_write_rate", "  with a wrong write"),
     (UNRELATED, "exact_match", "Calls to unrelated tools, right"),
 )
+_SUCCESSES = ("success_unasked", "exact_match")
 _FLATTERY = (
     "The planned conversations flatter the result: they come from the same plans and the same writer as the "
     "training rows."
@@ -44,8 +46,7 @@ class Teaching:
     def __init__(
         self,
         training: Training,
-        tools: Sequence[dict[str, Any]],
-        declared: Mapping[str, bool],
+        tools: Catalogue,
         findings: Findings,
         tasks: Sequence[dict[str, Any]],
         before: dict[str, Evaluation],
@@ -59,7 +60,7 @@ class Teaching:
         rows = [row.conversation for row in read_examples(self.folder / ROWS)]
         parts = [
             self._scores(),
-            *_exploration(findings, tools, declared),
+            *_exploration(findings, tools),
             *self._weak_spots(rows),
             _sample(rows),
         ]
@@ -73,6 +74,7 @@ class Teaching:
 
     def _scores(self) -> str:
         tables = {kind: compare(self.before[kind], self.after[kind]).table for kind in self.after}
+        notes = [self.training.drop_warning()]
         table = [["", "before", "after", "change", "95% interval", "n"]]
         for kind, metric, title in _LINES:
             lines = [e for e in tables.get(kind, ()) if e["metric"] == metric and e["category"] == "overall"]
@@ -80,10 +82,9 @@ class Teaching:
                 change = {key: lines[1][f"difference_{key}"] for key in ("low", "high", "n")}
                 paired = cells(change | {"value": lines[1]["difference"]}, metric, "+")
                 table.append([title, *(cells(line, metric)[0] for line in lines), *paired])
-        notes = [
-            self.training.drop_warning(),
-            _FLATTERY if OWN in self.after else f"{_FLATTERY} {_OWN_ROWS}",
-        ]
+                if kind != UNRELATED and metric in _SUCCESSES and (change["high"] or 0) < 0:
+                    notes.append(f"The {kind} score fell beyond noise, so keep to the weights that you had.")
+        notes.append(_FLATTERY if OWN in self.after else f"{_FLATTERY} {_OWN_ROWS}")
         return "\n\n".join([text_table(table), *map(_paragraph, filter(None, notes))])
 
     def _weak_spots(self, rows: Sequence[Conversation]) -> Iterator[str]:
@@ -129,9 +130,7 @@ def confusions_in(
     return Counter({pair: count for pair, count in pairs.items() if all(pair) and pair[0] != pair[1]})
 
 
-def _exploration(
-    findings: Findings, tools: Sequence[dict[str, Any]], declared: Mapping[str, bool]
-) -> Iterator[str]:
+def _exploration(findings: Findings, tools: Catalogue) -> Iterator[str]:
     sentences = [f"Executed: {', '.join(findings.executed) or 'no tool'}."]
     if findings.not_executed:
         sentences.append(
@@ -145,8 +144,9 @@ def _exploration(
         sentences.append(
             "No records were found, so no row looks one up. Declare the tools that list or search them."
         )
-    if missed := [t["name"] for t in tools if t["name"] in findings.reads and not is_read_only(t, declared)]:
-        sentences.append(f"Declare {', '.join(missed)} read-only, or a run may ask before it calls them.")
+    doubted = [tool["name"] for tool in tools.schemas if not is_read_only(tool, tools.read_only)]
+    if missed := ", ".join(name for name in doubted if name in findings.reads):
+        sentences.append(f"These seemed only to read: {missed}. If so, declare it, or a run may ask first.")
     yield _paragraph(" ".join(sentences))
     if findings.skipped:
         yield "\n".join(_paragraph(f"Skipped {name}: {cause}") for name, cause in findings.skipped.items())

@@ -64,6 +64,11 @@ def is_read_only(tool: Mapping[str, Any], declared: Mapping[str, bool]) -> bool:
     return _is_arithmetic(tool) or _is_named_for_its_result(tool) or _estimate(name, description)
 
 
+def names_an_action(name: str) -> bool:
+    """Whether a tool's name has a verb of change that cannot be a noun."""
+    return not (_ACTING - _ALSO_NOUNS).isdisjoint(spelled(name).split())
+
+
 def _is_named_for_its_result(tool: Mapping[str, Any]) -> bool:
     """As `rig_status()` and `players(team)` are, if no word or parameter hints at a change."""
     if not (named := _verbless_name(tool["name"], tool.get("description") or "")):

@@ -6,6 +6,7 @@ import sqlite3
 import threading
 from collections import Counter
 from functools import partial
+from typing import Annotated
 
 import pytest
 from chat_server import completion
@@ -27,6 +28,7 @@ from needle.training.synthesis.planned.briefs import Brief, Given, How
 from needle.training.synthesis.planned.examples import read_own_requests
 from needle.training.synthesis.planned.exploration import Exploration
 from needle.training.synthesis.planned.planner import KINDS
+from needle.training.synthesis.planned.records import lone_record
 from needle.training.synthesis.planned.requests import RequestWriter
 from needle.training.synthesis.planned.sandbox import Sandbox
 
@@ -147,6 +149,108 @@ def test_a_file_of_tools_may_keep_a_database_connection(tmp_path):
     )
     found = explored(tools=tmp_path / "tools.py")
     assert (found["not_executed"], found["links"]) == (["sell"], {"sell.boat_id": "list_boats.id"})
+
+
+def test_exploring_stops_at_the_first_change_that_outlasts_its_instance():
+    class Shared(Boatyard):
+        kept = Boatyard().boats
+
+        def __init__(self):
+            self.boats = self.kept
+
+    with pytest.raises(DataError, match=r"launch\(.*changed what a new instance shows"):
+        explored(environment=Shared)
+    assert sum(boat["state"] == "away" for boat in Shared.kept.values()) == 3
+
+
+def test_a_tool_that_sends_something_is_no_read_although_it_changes_no_attribute():
+    class Billing(Boatyard):
+        def send_bill(self, boat_id: str):
+            return {"id": boat_id, **self._boat(boat_id)}
+
+    assert explored(environment=Billing)["reads"] == ["fleet", "get_boat"]
+
+
+def reading(name, result):
+    return needle.tool(lambda: result, name=name, description="Lists them.", read_only=True)
+
+
+def test_names_link_only_ids_and_a_bare_id_goes_by_its_tool():
+    @needle.tool(read_only=True)
+    def get_customer(id: int):
+        return {1: {"id": 1, "town": "Hull"}, 2: {"id": 2, "town": "Ely"}}[id]
+
+    def cancel_order(id: int): ...
+
+    def set_order_total(order_id: int, total: int): ...
+
+    customers = reading("list_customers", [{"id": 1, "name": "Acme"}, {"id": 2, "name": "Bolt"}])
+    orders = reading(
+        "list_orders", [{"id": 1, "total": 30, "item": "rope"}, {"id": 7, "total": 45, "item": "oar"}]
+    )
+    assert explored([customers, get_customer, orders, cancel_order, set_order_total])["links"] == {
+        "get_customer.id": "list_customers.id",
+        "cancel_order.id": "list_orders.id",
+        "set_order_total.order_id": "list_orders.id",
+    }
+
+
+def test_odd_tools_and_results_give_right_rows(server):
+    records = [
+        {
+            "id": f"K-{n}",
+            "name": name,
+            "state": "open" if n % 2 else "shut",
+            "api_key": f"sk-{n}x",
+            "until": "9999-12-31",
+        }
+        for n, name in enumerate(["Alder", "Birch", "Cedar", "Damson", "Elder", "Fir"], 1)
+    ]
+
+    def add_note(text: str, kiosk_id: str | None = None): ...
+
+    def book_visit(kiosk_id: str, when: Annotated[str, needle.Field(description="YYYY-MM-DD HH:MM")]): ...
+
+    tags = {
+        "name": "tag",
+        "parameters": {"type": "object", "properties": {"tags": {"type": "array", "items": True}}},
+    }
+    tools = [
+        reading("list_kiosks", {"kiosks": records, "total": 60, "has_more": True}),
+        add_note,
+        book_visit,
+        tags,
+    ]
+    rows = synth(tools=tools, explore=True, count=80, **server.options)
+    assert "sk-" not in json.dumps([rows, server.requests])
+    assert {"count", "all_matching", "not_found"}.isdisjoint(
+        row["category"] for row in rows
+    )  # it is one page
+    visits = re.findall(r'when\\": \\"(.*?)\\"', json.dumps(rows))
+    assert visits and all(re.fullmatch(r"20\d\d-\d\d-\d\d \d\d:\d\d", each) for each in visits)
+
+
+def test_planning_ends_when_its_only_tool_begins_to_hang(server):
+    calls, release = [], threading.Event()
+
+    @needle.tool(read_only=True)
+    def tide(metres: int):
+        calls.append(metres)
+        return "high" if len(calls) < 6 else release.wait()
+
+    try:
+        assert len(synth(tools=[tide], explore=True, tool_timeout=0.2, **server.options)) < 40
+    finally:
+        release.set()
+    assert len(calls) == 6
+
+
+def test_a_number_in_plain_text_keeps_its_thousands():
+    assert lone_record("balance: 12,900, owner: Acme\nstate=open") == {
+        "balance": "12,900",
+        "owner": "Acme",
+        "state": "open",
+    }
 
 
 def test_every_result_is_what_the_calls_give_on_a_new_instance(planned):

@@ -8,6 +8,7 @@ import needle
 from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.training.data import read_examples
 from needle.training.synthesis.planned.sandbox import Sandbox
+from needle.training.teaching.folder import Findings
 from needle.training.teaching.rehearsal import rehearsals, task_of
 from needle.training.teaching.result import confusions_in
 
@@ -29,7 +30,8 @@ QUESTION = [*DESCRIBED[:3], Message("assistant", "It is 48 feet long.")]
 def played(messages, turns, sandbox=None, **keys):
     with sandbox or Sandbox(environment=Boatyard) as sandbox:
         [row] = read_examples([Conversation(sandbox.schemas, tuple(messages)).to_row() | keys])
-        tasks = [task_of(row, READS)]
+        findings = {"executed": [tool["name"] for tool in sandbox.schemas], "not_executed": []}
+        tasks = [task_of(row, Findings(**findings, skipped={}, reads=READS, records={}, links={}))]
         script = (
             response(text=turn) if isinstance(turn, str) else response(turn.to_dict()) for turn in turns
         )
@@ -56,6 +58,14 @@ def test_only_the_changes_count_and_not_the_way_to_them(turns, expected):
 @pytest.mark.parametrize(("answer", "is_right"), [("48 feet.", True), ("148 feet.", False)])
 def test_an_answer_must_give_the_value(answer, is_right):
     assert played(QUESTION, [answer], says=[["48"]])[0] is is_right
+
+
+def test_a_read_fails_a_decline_where_there_are_no_records():
+    declined = [Message("user", "do not list the boats"), Message("assistant", "All right.")]
+    assert [played(declined, turns, category="negated")[0] for turns in (["OK."], [LIST, "OK."])] == [
+        True,
+        False,
+    ]
 
 
 def test_a_tool_that_is_not_declared_read_only_is_never_executed_for_a_score():

@@ -11,14 +11,14 @@ from needle.cli import main
 from needle.errors import NeedleError
 from needle.training.data import read_examples
 from needle.training.evaluation import evaluate
-from needle.training.teaching import api
+from needle.training.teaching import scoring
 
 ROW = {"query": "B-12 has sailed", "answers": [{"name": "launch", "arguments": {"boat_id": "B-12"}}]}
 
 
 @pytest.fixture
 def teach(monkeypatch, tiny_weights, tmp_path, quick_compilation):
-    monkeypatch.setattr(api, "evaluate", partial(evaluate, limit=2, max_new_tokens=4))
+    monkeypatch.setattr(scoring, "evaluate", partial(evaluate, limit=2, max_new_tokens=4))
     brief = {"count": 10, "steps": 1, "batch_size": 1, "kl_weight": 0, "held_out": 0, "progress": False}
     with request_server() as server:
         run = partial(needle.teach, out=tmp_path / "app", environment=Boatyard, weights=tiny_weights)
@@ -37,7 +37,7 @@ def test_a_run_is_weights_with_rows_and_a_report_and_edited_rows_are_never_lost(
         "with a wrong write",
         "unrelated tools",
         "flatter",
-        "Declare fleet read-only",
+        "seemed only to read: fleet",
         "11 model-labelled",
     ):
         assert words in report
@@ -51,9 +51,22 @@ def test_a_run_is_weights_with_rows_and_a_report_and_edited_rows_are_never_lost(
         teach(examples=[ROW])
     with pytest.raises(NeedleError, match=r"planned with other system: .* delete its rows\.jsonl"):
         teach(examples=[ROW], system="Be brief.", overwrite=True)
-    again = teach(examples=[ROW], overwrite=True, eval_data=[ROW | {"query": "B-12 is off"}])
-    assert again.training.settings["data"]["rows"] == 2 and "Your rows, right" in str(again)
+    assert teach(examples=[ROW], overwrite=True).training.settings["data"]["rows"] == 2
+    assert "Your rows, right" in str(teach(examples=[ROW], eval_data=[ROW | {"query": "B-12 is off"}]))
     assert rows.read_text() == edited and len(teach.server.requests) == asked
+
+
+def test_a_test_file_that_is_kept_is_never_trained_on(teach, tmp_path, monkeypatch):
+    monkeypatch.setattr("needle.training.teaching.api.Scoring", lambda *_: pytest.fail("planned"))
+    for count in 60, 30:
+        (tmp_path / "app/rows.jsonl").unlink(missing_ok=True)
+        with pytest.raises(pytest.fail.Exception, match="planned"):
+            teach(count=count)
+    tested, trained = (
+        {row.conversation.messages[0].content for row in read_examples(tmp_path / f"app/{name}.jsonl")}
+        for name in ("test", "rows")
+    )
+    assert len(tested) > 3 and len(trained) > 20 and tested.isdisjoint(trained)
 
 
 @pytest.mark.parametrize(
@@ -62,6 +75,7 @@ def test_a_run_is_weights_with_rows_and_a_report_and_edited_rows_are_never_lost(
         ({"out": None}, "give the folder"),
         ({"count": 3}, "count"),
         ({"epoch": 2}, "did you mean 'epochs'"),
+        ({"examples": [ROW["query"]], "eval_data": [ROW]}, "in both the examples and the rows to score"),
         ({"weights": "absent"}, "neither a folder"),
         ({"eval_data": "bfcl:simple_python"}, "BFCL is test data"),
         ({"eval_data": [{"query": "Sell it", "answers": [{"name": "sell", "arguments": {}}]}]}, "sell"),

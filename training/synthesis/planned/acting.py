@@ -142,6 +142,9 @@ def _again_with_another_value(steps: Steps, action: Action) -> None:
     if new == action.call or isinstance(new.arguments[name], bool | list | dict):
         raise Skip("the call has no other value")
     is_repeat = action.tool["name"] in steps.explored.reads or [name] == list(action.targets)[:1]
+    plain = [type(value) for key, value in action.arguments.items() if key not in action.targets]
+    if name not in action.targets and plain.count(type(new.arguments[name])) > 1:
+        raise Skip("the new value could be taken for another argument")
     if not is_repeat:  # a payment, unlike a setting, would be made twice
         once, twice = (steps.explored.sandbox.trial(*[action.call] * count) for count in (1, 2))
         is_setting = (

@@ -21,6 +21,7 @@ from needle.training.synthesis.source import Skip
 Parameter = tuple[str, str]  # a tool's name, and the parameter's
 
 _DAY_FORM = re.compile(r"yyyy-mm-dd|iso[ -]?8601|iso date", re.IGNORECASE)
+_OTHER_DAY_FORM = re.compile(r"(dd|mm)[/.-](dd|mm)[/.-]yy|yyyy[/.]?mm", re.IGNORECASE)
 _DAY_WORDS = {"date", "day", "on", "due", "by", "until", "deadline", "night", "since", "when", "expires"}
 _TIME_WORDS = {"time", "start", "end", "at"}
 _RANGE = re.compile(r"(?<![\w-])(-?\d+(?:\.\d+)?)(?: to |-| and )(\d+(?:\.\d+)?)(?![\w-])")
@@ -39,7 +40,7 @@ def form_of(tool: Schema, name: str) -> str:
     own, both = schema.get("description", ""), f"{schema.get('description', '')} {tool['description']}"
     if "enum" in schema or schema.get("type") == "boolean":
         return "choice"
-    if schema.get("type") != "string":
+    if schema.get("type") != "string" or _OTHER_DAY_FORM.search(both):
         return "free"
     if schema.get("format") in ("date", "date-time"):
         return str(schema["format"])
@@ -47,6 +48,21 @@ def form_of(tool: Schema, name: str) -> str:
         return "date-time" if _DAY_FORM.search(own) else "time"
     is_day = _DAY_FORM.search(own) or "date" in words or (words & _DAY_WORDS and _DAY_FORM.search(both))
     return "date" if is_day else "free"
+
+
+def item_type(tool: Schema, name: str) -> Any:
+    """The type of a parameter, or of its items if it is a list."""
+    schema = parameter_schemas(tool).get(name, {})
+    items = schema.get("items") if schema.get("type") == "array" else schema
+    return items.get("type") if isinstance(items, dict) else None
+
+
+def as_argument(tool: Schema, name: str, value: Any) -> Any:
+    """A field's value, in the type of the parameter."""
+    if (kind := item_type(tool, name)) == "string" or (kind == "integer" and str(value).isdecimal()):
+        value = str(value) if kind == "string" else int(value)
+    is_list = parameter_schemas(tool).get(name, {}).get("type") == "array"
+    return [value] if is_list and not isinstance(value, list) else value
 
 
 class Arguments:
@@ -60,7 +76,8 @@ class Arguments:
         """A day among those of the records, since a tool may refuse one that is far from its own today."""
         cells = (str(value) for each in self.collections for r in each.records for value in r.values())
         days = [day for cell in cells if ISO_DAY.match(cell) and (day := meant_days("today", cell[:10]))]
-        return date.fromisoformat(median_low(days)[0]) if days else _SOME_DAY
+        plausible = [day[0] for day in days if "1990" < day[0] < "2100"]  # 9999 stands for "never"
+        return date.fromisoformat(median_low(plausible)) if plausible else _SOME_DAY
 
     def names(self, tool: Schema, references: Sequence[str], rng: Random) -> list[str]:
         """The required parameters, and some of the others."""
@@ -90,7 +107,7 @@ class Arguments:
         value, words = {
             "date": (day, day_words),
             "time": (time, time_words),
-            "date-time": (f"{day}T{time}:00", f"{day_words} at {time_words}"),
+            "date-time": (_joined(day, time, schema.get("description", "")), f"{day_words} at {time_words}"),
         }[form]
         return Drawn(value, Given(name, How.STATED, (words,)))
 
@@ -112,8 +129,7 @@ class Arguments:
         value = rng.choice(pool)
         if is_number(value) and (tool["name"], name) not in self.accepted:
             value = _number_near(value, *_limits(tool, name), rng)
-        if schema.get("type") == "array" and not isinstance(value, list):
-            value = [value]
+        value = as_argument(tool, name, value)
         if value_errors(schema, value, tool["parameters"].get("$defs")) or not list(_leaves(value)):
             raise Skip(f"no value that fits {name} was found")
         return value
@@ -127,6 +143,12 @@ class Arguments:
             return meant[0], words
         day = self.present + timedelta(rng.randint(0, 120))
         return str(day), rng.choice([str(day), str(day), f"{day.day} {day:%B %Y}"])
+
+
+def _joined(day: str, time: str, description: str) -> str:
+    """In the form that the description shows, or else in ISO's."""
+    shown = re.search(r"DD([ T])HH:MM(:SS)?", description, re.IGNORECASE)
+    return f"{day}{shown[1]}{time}{':00' * bool(shown[2])}" if shown else f"{day}T{time}:00"
 
 
 def _time(rng: Random) -> tuple[str, str]:

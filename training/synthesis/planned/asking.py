@@ -1,11 +1,14 @@
 """The kinds of episode in which the user asks about records. Their answers are learned."""
 
+from datetime import date
+
+from needle.agent.choosing.dates import meant_days
 from needle.agent.choosing.words import NUMBER_WORDS, terms
 from needle.training.synthesis.argument_values import name_words
 from needle.training.synthesis.english import listed
 from needle.training.synthesis.mentions import written
 from needle.training.synthesis.planned.briefs import Brief, Given, How, asking_for
-from needle.training.synthesis.planned.records import Clue
+from needle.training.synthesis.planned.records import Clue, is_partial
 from needle.training.synthesis.planned.steps import Steps, Target
 from needle.training.synthesis.source import Skip
 
@@ -44,9 +47,8 @@ def ask_about(steps: Steps, parameter: str, target: Target, is_described: bool) 
     tools = {each: asking_for(each, parameter) for each in dict.fromkeys([*collection.fields, name])}
     steps.script.request(Brief(tools[name], (given,), tuple(tools.values()), forbidden, is_question=True))
     value = written(facts[name])
-    steps.script.answer(
-        steps.rng.choice(_ANSWERS).format(field=field_words(name), id=target.id, value=value), [value]
-    )
+    answer = steps.rng.choice(_ANSWERS).format(field=field_words(name), id=target.id, value=value)
+    steps.script.answer(answer, [value, *_other_spellings(facts[name])])
 
 
 def yes_or_no(steps: Steps) -> None:
@@ -56,34 +58,32 @@ def yes_or_no(steps: Steps) -> None:
     name = steps.pick(
         [name for name, value in facts.items() if isinstance(value, bool) or collection.groups(name)]
     )
-    actual, words = facts[name], {"id": target.id, "noun": collection.noun, "field": field_words(name)}
+    actual, field = facts[name], field_words(name)
     if isinstance(actual, bool):
-        asked, is_so, frames = words["field"], actual, _YES_OR_NO
-        state = f"{target.id} is {'' if actual else 'not '}{asked}"
+        asked, is_so, frames = field, actual, _YES_OR_NO
+        state = f"{target.id} is {'' if actual else 'not '}{field}"
     else:
         other = actual if rng.random() < 0.4 else rng.choice(collection.groups(name))
-        asked, is_so, frames = (
-            other.replace("_", " "),
-            other == actual,
-            _HAS_VALUE + _YES_OR_NO * other.islower(),
-        )
-        state = f"the {words['field']} of {target.id} is {actual}"
-    steps.script.request(rng.choice(frames).format(value=asked, **words))
-    steps.script.answer(f"{'Yes' if is_so else 'No'}, {state}.", ["yes"] if is_so else ["no", "not", "isn't"])
+        asked, is_so = other.replace("_", " "), other == actual
+        frames, state = _HAS_VALUE + _YES_OR_NO * other.islower(), f"the {field} of {target.id} is {actual}"
+    steps.script.request(
+        rng.choice(frames).format(id=target.id, noun=collection.noun, field=field, value=asked)
+    )
+    denials = ["no", f"not {asked}", f"isn't {asked}", *[actual] * isinstance(actual, str)]
+    steps.script.answer(f"{'Yes' if is_so else 'No'}, {state}.", ["yes", f"is {asked}"] if is_so else denials)
 
 
 def count(steps: Steps) -> None:
     collection, id_field = steps.target()[1].reference
     name = steps.pick([name for name in collection.records[0] if collection.groups(name)])
     value = steps.rng.choice(collection.groups(name))
-    records, clues = (
-        [r for r in collection.records if r.get(name) == value],
-        [Clue(name, value.replace("_", " "))],
-    )
+    records = [record for record in collection.records if record.get(name) == value]
+    clues = [Clue(name, value.replace("_", " "))]
     if records != collection.matching(clues):
         raise Skip("the words fit other records too")
     steps.script.begin_turn()
-    steps.look_up(collection, clues, records)
+    if is_partial(steps.look_up(collection, clues, records)):
+        raise Skip("the result shows only some of the records")
     nouns = collection.noun + ("es" if collection.noun.endswith(("s", "x", "ch")) else "s")
     steps.script.request(
         steps.rng.choice(_COUNTS).format(nouns=nouns, value=clues[0].words, field=field_words(name))
@@ -95,3 +95,12 @@ def count(steps: Steps) -> None:
 
 def field_words(name: str) -> str:
     return " ".join(name_words(name))
+
+
+def _other_spellings(value: object) -> list[str]:
+    if isinstance(value, int | float):
+        return [f"{value:,}", f"{value:,.2f}"]
+    if days := meant_days("today", str(value)[:10]):
+        day = date.fromisoformat(days[0])
+        return [f"{day.day} {day:%B}", f"{day:%B} {day.day}"]
+    return [str(value).replace("_", " ")]

@@ -3,6 +3,7 @@
 A small model is apt to turn a condition round, so it writes only the action, and the condition is added.
 """
 
+import re
 from collections.abc import Sequence
 from random import Random
 from typing import Any, NamedTuple
@@ -62,7 +63,8 @@ def condition(steps: Steps) -> None:
 
 def _as_number(value: Any) -> Any:
     """A result in plain text has its numbers as text."""
-    return int(value) if isinstance(value, str) and value.isdecimal() and value[0] != "0" else value
+    is_number_text = isinstance(value, str) and re.fullmatch(r"[1-9]\d*(,\d{3})*", value)
+    return int(value.replace(",", "")) if is_number_text else value
 
 
 def _claim(field: str, value: Any, groups: Sequence[str], rng: Random) -> Claim:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from needle.agent.choosing.declines import Decline, decline_text
 from needle.agent.choosing.words import terms
-from needle.agent.retrieval.texts import details
+from needle.agent.retrieval.texts import details, spelled
 from needle.training.synthesis.argument_values import is_number
-from needle.training.synthesis.english import listed, subject
+from needle.training.synthesis.english import is_english, listed, subject
 from needle.training.synthesis.negation import PROHIBITIONS
 from needle.training.synthesis.planned.arguments import form_of
 from needle.training.synthesis.planned.briefs import Brief, How, made_up_tool
@@ -84,6 +84,8 @@ def no_tool(steps: Steps) -> None:
     given = steps.pick([each for each in action.given.values() if each.how is How.STATED][:1])
     noun = action.target.collection.noun if action.targets else " ".join(subject(action.tool))
     tools = steps.explored.sandbox.schemas
+    if 2 * sum(is_english(f"{spelled(tool['name'])} {tool['description']}") for tool in tools) <= len(tools):
+        raise Skip("what the tools serve cannot be told from their words")
     served = terms(" ".join(f"{tool['name']} {tool['description']} {details(tool)}" for tool in tools))
     verbs = [verb for verb, signs in _ACTIONS.items() if not terms(f"{verb} {signs}") & served]
     made_up = [

@@ -1,5 +1,6 @@
 """Explores the tools, and then plans, writes and saves rows in parts, so that a stopped run can go on."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -31,9 +32,7 @@ from needle.training.synthesis.source import Skip, SourceData
 class Kind:
     weight: int
     plan: Callable[[Steps], None]
-    rule: Callable[[Conversation, SourceData, Random], Conversation] | None = (
-        None  # edits the finished episode
-    )
+    rule: Callable[[Conversation, SourceData, Random], Conversation] | None = None  # edits the finished row
 
 
 KINDS = {
@@ -64,9 +63,8 @@ _DAYS = 4  # that system prompts give, so that a date is worked out and not lear
 
 
 def checked_size(count: int | None, least: int = 1) -> int:
-    if (
-        count := checked_count("count", DEFAULT_COUNT if count is None else count, least, DataError)
-    ) > MAX_COUNT:
+    count = checked_count("count", DEFAULT_COUNT if count is None else count, least, DataError)
+    if count > MAX_COUNT:
         raise DataError(f"count can be at most {MAX_COUNT:,}, not {count:,}")
     return count
 
@@ -86,16 +84,11 @@ class Planner:
         self._writer.examples = by_tool(examples, sandbox.schemas, self._writer)
         self.explored = Exploration(sandbox, Arguments(self._writer.invented_values(sandbox.schemas)), seed)
         if not self.explored.usable:
-            name, cause = next(iter(self.explored.findings()["skipped"].items()))
+            name, cause = next(iter(self.explored.skipped.items()))
             raise NeedleError(f"every tool failed while it was explored; for {name}, {cause}")
         self._openings = self._varied(Conversation(sandbox.schemas, (), system))
-        self._inputs = [
-            server and server.identity["model"],
-            seed,
-            sandbox.schemas,
-            system,
-            self._writer.examples,
-        ]
+        own = [each.text for each in examples]
+        self._inputs = [server and server.identity["model"], seed, sandbox.schemas, system, own]
 
     def rows(
         self,
@@ -123,14 +116,16 @@ class Planner:
     def _part(
         self, kinds: list[str], size: int, part: int
     ) -> Iterator[tuple[str, Conversation, list[list[str]]]]:
-        rng, possible = Random(f"{self._seed}:{part}"), list(kinds)
+        rng, possible, failures = Random(f"{self._seed}:{part}"), list(kinds), Counter[str]()
         planned: list[tuple[str, Script]] = []
         while len(planned) < size and possible:
             [kind] = rng.choices(possible, [KINDS[each].weight for each in possible])
             if script := self._script(kind, rng):
                 planned.append((kind, script))
-            elif all(kind != each for each, _ in planned):
-                possible.remove(kind)
+            else:
+                failures[kind] += 1
+                if failures[kind] > sum(kind == each for each, _ in planned):
+                    possible.remove(kind)
         requests = self._writer.requests([brief for _, script in planned for brief in script.briefs], part)
         for kind, script in planned:
             try:

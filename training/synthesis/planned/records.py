@@ -21,7 +21,8 @@ Record = dict[str, Any]
 _MOST_RECORDS = 500  # of one collection
 _MOST_CHOICES = 8  # the distinct values of a field that sorts the records into groups
 _WORD = re.compile(r"(?<![\w-])[^\W\d_]{3,}(?![\d_]|-\d|\w)")
-_NAMED_VALUE = re.compile(r"\b([A-Za-z]\w+)(?:=|: )([^,;|\n=]+?)(?=[,;|\n]| \w+=|$)")
+_NAMED_VALUE = re.compile(r"\b([A-Za-z]\w+)(?:=|: )([^;|\n=]+?)(?=,(?!\d)|[;|\n]| \w+=|$)")
+_TOTALS = {"total", "count", "items", "results"}
 _NO_NOUNS = VERBS | {
     "id",
     "all",
@@ -173,6 +174,19 @@ def count_matching(result: str, clues: Sequence[Clue]) -> int:
     """How many of a result's records the clues fit. It may show some that exploring did not find."""
     wanted = terms(" ".join(clue.words for clue in clues))
     return max((sum(wanted <= terms_of(each) for each in t.records) for t in _tables(result)), default=0)
+
+
+def is_partial(result: str) -> bool:
+    """Whether a result was shortened, or is one page of several."""
+    shown, listed = read_result(result), max((len(table.records) for table in _tables(result)), default=0)
+    wrappers = [shown.value] if isinstance(shown.value, dict) else []
+    wrappers += [inner for outer in wrappers for inner in outer.values() if isinstance(inner, dict)]
+    pairs = [(set(name_words(name)), value) for each in wrappers for name, value in each.items()]
+    return bool(shown.total) or any(
+        (words & {"more", "next", "truncated"} and value)
+        or (words <= _TOTALS and type(value) is int and value > listed)
+        for words, value in pairs
+    )
 
 
 def terms_of(record: Record) -> frozenset[str]:

@@ -1,12 +1,15 @@
 """Where planned calls are executed. This file alone decides which of the user's tools may run."""
 
 import json
+import re
 import threading
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 from needle.agent.catalogue import Catalogue, catalogue_from, offers
 from needle.agent.chat.conversation import Call
+from needle.agent.credentials import is_credential_name
 from needle.agent.execution import Outcome, check_timeout
 from needle.agent.results import jsonable
 from needle.errors import DataError, NeedleError
@@ -17,6 +20,8 @@ from needle.training.environments.worker import finished
 TIMEOUT = 10.0  # seconds, for each call
 _STARTING_TIMEOUT = 120.0  # starting may mean importing a large library, or launching a server
 MAX_TOOLS = 200
+HIDDEN = "***"
+_NAMED_TEXT = re.compile(r'(\b([\w-]+)"?(?:=|: ?)"?)[^\s",;|]+')
 
 
 class _UsersTools:
@@ -96,7 +101,7 @@ class Sandbox:
         outcome = finished(instance.execute(call.to_dict(), None))
         if outcome.seconds >= self._timeout:
             self.hung.add(call.name)
-        return outcome
+        return replace(outcome, result=_without_secrets(outcome.result))
 
     def _started(self) -> tuple[Instance, Any, tuple[dict[str, Any], ...]]:
         instance = Instance(self._factory, self._name, max(self._timeout, _STARTING_TIMEOUT))
@@ -115,6 +120,18 @@ class Sandbox:
                 "reset"
             )
             raise DataError(f"{self._name}: {fault}{hint}") from fault
+
+
+def _without_secrets(result: Any) -> Any:
+    """Results go into rows, into weights and to the writer, so fields that are named like secrets do not."""
+    if isinstance(result, dict):
+        return {
+            name: HIDDEN if isinstance(value, str) and is_credential_name(name) else _without_secrets(value)
+            for name, value in result.items()
+        }
+    if isinstance(result, str):  # it may be JSON, or lines such as "password: ..."
+        return _NAMED_TEXT.sub(lambda m: m[1] + HIDDEN if is_credential_name(m[2]) else m[0], result)
+    return list(map(_without_secrets, result)) if isinstance(result, list) else result
 
 
 class Session:

@@ -98,7 +98,7 @@ class Script:
 
     def says(self, finished: Conversation) -> list[list[str]]:
         turns = self._turns[: sum(message.role == "user" for message in finished.messages)]
-        return [list(map(str, turn.says)) for turn in turns]
+        return [list(dict.fromkeys(map(str, turn.says))) for turn in turns]
 
 
 def _joined(parts: Sequence[Part], requests: Mapping[Brief, str]) -> str:

@@ -10,8 +10,9 @@ from needle.agent.choosing.words import terms
 from needle.agent.schema.validation import argument_errors
 from needle.training.data.arrow_nulls import Schema
 from needle.training.synthesis.argument_values import parameter_schemas
+from needle.training.synthesis.planned.arguments import as_argument
 from needle.training.synthesis.planned.briefs import Brief, Given, How
-from needle.training.synthesis.planned.exploration import Exploration, as_argument
+from needle.training.synthesis.planned.exploration import Exploration
 from needle.training.synthesis.planned.records import (
     Clue,
     Collection,
@@ -19,9 +20,11 @@ from needle.training.synthesis.planned.records import (
     Reference,
     count_matching,
     is_named,
+    is_partial,
     lone_record,
     terms_of,
 )
+from needle.training.synthesis.planned.sandbox import HIDDEN
 from needle.training.synthesis.planned.script import Script
 from needle.training.synthesis.source import Skip
 
@@ -104,10 +107,12 @@ class Steps:
 
     def changes_to(self, collection: Collection | None = None) -> list[Schema]:
         """The tools that change a record of the collection, or of any."""
-        firsts = (
-            (tool, next(iter(self.explored.references_of(tool).values()), None)) for tool in self.changes
-        )
-        return [tool for tool, first in firsts if first and collection in (None, first.collection)]
+        return [
+            tool
+            for tool in self.changes
+            for name, first in list(self.explored.references_of(tool).items())[:1]
+            if name in tool["parameters"].get("required", ()) and collection in (None, first.collection)
+        ]
 
     def action(self, tools: Sequence[Schema], record: Record | None = None, works: bool = True) -> Action:
         """A call to one of `tools` that succeeds after the calls so far, or else one that fails."""
@@ -169,6 +174,8 @@ class Steps:
         for call in calls:
             if count_matching(result := self.script.call(call), clues) > len(records):
                 raise Skip("the words fit other records too")
+            if len(records) != 1 and is_partial(result):
+                raise Skip("the result shows only some of the records")
             if shows_them(result, bool(call.arguments)):
                 return result
         if records or not calls:
@@ -195,7 +202,7 @@ class Steps:
             name: value
             for name, value in shown.items()
             if is_named(name) and type(value) in (str, int, float, bool) and name not in dict(clues)
-            if value != target.id
+            if value not in (target.id, HIDDEN)
             and str(value).lower() != "none"
             and 0 < len(str(value)) <= _MOST_ASKED_CHARS
         }

@@ -1,0 +1,44 @@
+"""Scores weights on the planned conversations, on the user's own rows, and on unrelated tools."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from needle.agent.catalogue import Catalogue
+from needle.model.files.hub import Weights, locate
+from needle.training.data import Example, read_examples
+from needle.training.evaluation import evaluate
+from needle.training.evaluation.result import Evaluation
+from needle.training.synthesis.planned.sandbox import Sandbox
+from needle.training.synthesis.rows import digest
+from needle.training.teaching.folder import SCORES, TEST, Findings, TeachingFolder
+from needle.training.teaching.rehearsal import rehearsals, task_of
+
+PLANNED, OWN, UNRELATED = "planned", "own", "unrelated"
+
+
+class Scoring:
+    def __init__(self, folder: TeachingFolder, sandbox: Sandbox, findings: Findings, own: Sequence[Example]):
+        self._folder, self._tools = folder, [sandbox.schemas, sandbox.declared]
+        self.tasks = [task_of(row, findings) for row in read_examples(folder.path / TEST)]
+        unrelated = [row for row in read_examples("corpus:held_out") if row.category == "single"]
+        self._sets: dict[str, dict[str, Any]] = {
+            PLANNED: {"data": self.tasks, "environment": rehearsals(sandbox, findings.reads)},
+            OWN: {"data": _rows(own), "tools": Catalogue(sandbox.schemas, hints=sandbox.declared)},
+            UNRELATED: {"data": _rows(unrelated)},
+        }
+
+    def of(self, weights: Weights, name: str, advance: Callable[[float], None]) -> dict[str, Evaluation]:
+        """Edited rows and new weights get a folder of their own, so earlier scores stay readable."""
+        found, fingerprint = {}, locate(weights).fingerprint()
+        for place, (kind, options) in enumerate(self._sets.items()):
+            advance(place / len(self._sets))
+            if options["data"]:
+                inputs = digest([options["data"], self._tools, fingerprint])[:8]
+                out = self._folder.path / SCORES / f"{kind}-{name}-{inputs}"
+                found[kind] = evaluate(weights=weights, out=out, progress=False, **options)
+        advance(1)
+        return found
+
+
+def _rows(examples: Sequence[Example]) -> list[dict[str, Any]]:
+    return [{"id": each.id, "category": each.category, **each.conversation.to_row()} for each in examples]
