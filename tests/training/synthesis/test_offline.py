@@ -298,7 +298,7 @@ def test_the_command_writes_a_new_file_and_never_replaces_one(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"data": None, "tools": TOOLS}, "give examples"),
+        ({"data": None}, "give examples"),
         ({"kinds": "negation"}, "unknown kind 'negation'"),
         ({"kinds": []}, "unknown kind"),
         ({"copies": 0}, "copies must be"),
