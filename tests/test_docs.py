@@ -96,7 +96,8 @@ def small(monkeypatch, tmp_path):
 
     monkeypatch.setattr("needle.training.tuning.api.load_recipe", load_brief_recipe)
     monkeypatch.setattr("needle.training.teaching.scoring.evaluate", limited)
-    monkeypatch.setattr("needle.training.synthesis.planned.planner.DEFAULT_COUNT", 8)
+    for name, value in {"planner.DEFAULT_COUNT": 8, "planner._PART": 9, "requests._VALUES": 2}.items():
+        monkeypatch.setattr(f"needle.training.synthesis.planned.{name}", value)
     return partial(monkeypatch.setattr, hub, "DEFAULT_WEIGHTS")
 
 
