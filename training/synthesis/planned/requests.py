@@ -15,6 +15,7 @@ from needle.agent.backends.routines import Routine, respond_all, run_routines
 from needle.agent.chat.conversation import Conversation, Message
 from needle.agent.choosing.situation import Situation
 from needle.agent.decoding.answer_format import answer_instruction
+from needle.agent.decoding.response import Response
 from needle.agent.retrieval import Selector
 from needle.agent.retrieval.texts import spelled
 from needle.model.engine.request import Request, Sampling
@@ -104,10 +105,7 @@ class RequestWriter:
         asked = (Conversation(tuple(map(_with_only_choices, t)), (Message("user", r),)) for t, r in requests)
         options = TurnOptions(self._most_tokens, tool_choice="required", one_call=True, as_written=True)
         responses = dict(respond_all(self._reader, Selector(), asked, options))
-        sure = {at: r for at, r in responses.items() if (r["confidence"] or 1) >= _LEAST_CONFIDENCE}
-        return [
-            next(iter(sure[at]["function_calls"]), {}) if at in sure else {} for at in range(len(requests))
-        ]
+        return [_sure_call(responses[at]) for at in range(len(requests))]
 
     def _draft(self, brief: Brief, rng: Random) -> Routine[tuple[Brief, str]]:
         """The first request in which the brief's own check finds no fault, or else ""."""
@@ -137,6 +135,12 @@ class RequestWriter:
         return replace(
             request, first_output=self._local.model.format.tokenizer.encode(verb, continuation=True)
         )
+
+
+def _sure_call(response: Response) -> dict[str, Any]:
+    """An endpoint may give no confidence."""
+    is_sure = response["confidence"] is None or response["confidence"] >= _LEAST_CONFIDENCE
+    return response["function_calls"][0] if is_sure and response["function_calls"] else {}
 
 
 def _is_plain(brief: Brief, request: str) -> bool:

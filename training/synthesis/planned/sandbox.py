@@ -19,9 +19,10 @@ from needle.training.environments.worker import finished
 
 TIMEOUT = 10.0  # seconds, for each call
 _STARTING_TIMEOUT = 120.0  # starting may mean importing a large library, or launching a server
+_NO_TASK = ". Planning has no task, so it calls reset() with no arguments"
 MAX_TOOLS = 200
 HIDDEN = "***"
-_NAMED_TEXT = re.compile(r'(\b([\w-]+)"?(?:=|: ?)"?)[^\s",;|]+')
+_NAMED_TEXT = re.compile(r'(\b([\w-]{1,60})"?(?:=|: ?)"?)[^\s",;|]+')
 
 
 class _UsersTools:
@@ -116,9 +117,7 @@ class Sandbox:
             finished(instance.close())
             if isinstance(fault.__cause__, NeedleError):
                 raise fault.__cause__ from None
-            hint = ". Planning has no task, so it calls reset() with no arguments" * str(fault).startswith(
-                "reset"
-            )
+            hint = _NO_TASK if str(fault).startswith("reset") else ""
             raise DataError(f"{self._name}: {fault}{hint}") from fault
 
 
