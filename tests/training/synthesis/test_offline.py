@@ -10,7 +10,6 @@ from needle.agent.schema.validation import argument_errors
 from needle.cli import synth as synth_command
 from needle.errors import NeedleError
 from needle.training.data import read_examples
-from needle.training.data.example_tools import TOOLS
 from needle.training.synthesis import synth
 from needle.training.synthesis.mentions import mentions, substituted
 from needle.training.synthesis.values import swap_values
