@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -25,6 +24,7 @@ from needle.training.synthesis.planned.sandbox import Sandbox
 from needle.training.teaching.folder import Findings
 
 _SAYS = TypeAdapter(list[list[str]])
+_ONLY_LOOKING = ("not_found", "ambiguous")  # any look-up may show that nothing can be done
 
 
 class Rehearsal:
@@ -104,7 +104,7 @@ def task_of(row: Example, findings: Findings) -> dict[str, Any]:
         says = _SAYS.validate_python(row.row.get("says") or [])
     except ValidationError:
         raise DataError(f'{row.where}: "says" must have a list of strings for each user message') from None
-    calls = [call.to_dict() for call in _needed_calls(conversation, findings.reads)]
+    calls = [call.to_dict() for call in _needed_calls(row, says, findings.reads)]
     if gone := [
         call["name"] for call in calls if call["name"] not in findings.executed + findings.not_executed
     ]:
@@ -124,17 +124,16 @@ def task_of(row: Example, findings: Findings) -> dict[str, Any]:
     }
 
 
-def _needed_calls(conversation: Conversation, reads: Collection[str]) -> Iterator[Call]:
-    """A read is needed only where it is all that was asked for, and so no answer is learned."""
-    messages = conversation.messages
-    starts = [place for place, message in enumerate(messages) if message.role == "user"]
-    for start, end in pairwise([*starts, len(messages)]):
-        turn, last = Conversation((), messages[start:end]), messages[end - 1]
+def _needed_calls(row: Example, says: Sequence[Sequence[str]], reads: Collection[str]) -> Iterator[Call]:
+    """A read is needed only where it is all that was asked for."""
+    for number, messages in enumerate(row.conversation.exchanges()):
+        turn, last = Conversation((), messages), messages[-1]
+        is_a_means = row.category in _ONLY_LOOKING or any(says[number : number + 1])
         recorded = (each for each in recorded_calls(turn) if each.is_target)
         made = [each.call for each in recorded if not read_result(result_text(each.result)).failed]
         if changes := [call for call in made if call.name not in reads]:
             yield from changes
-        elif last.calls or last.decision_only:
+        elif (last.calls or last.decision_only) and not is_a_means:
             final = next((message.calls for message in reversed(turn.messages) if message.calls), ())
             yield from (call for call in final if call in made)
 

@@ -155,8 +155,7 @@ def _exploration(findings: Findings, tools: Catalogue) -> Iterator[str]:
 def _sample(rows: Sequence[Conversation]) -> str:
     lines = ["Some of the rows:"]
     for row in rows[:: max(1, len(rows) // _SAMPLE_ROWS)][:_SAMPLE_ROWS]:
-        request, *rest = row.messages
-        turn = rest[: next((place for place, message in enumerate(rest) if message.role == "user"), None)]
+        request, *turn = row.exchanges()[0]
         steps = [
             f"{c.name}({json.dumps(c.arguments, ensure_ascii=False)[1:-1]})" for m in turn for c in m.calls
         ]

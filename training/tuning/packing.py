@@ -67,20 +67,29 @@ class Pack:
 def pack_rounds(turns: Sequence[TokenizedTurn], pack_tokens: int, devices: int) -> list[list[Pack]]:
     """Split the turns into rounds of one pack per device. Only a long prompt exceeds `pack_tokens`."""
     turns = sorted(turns, key=_order)
+    shared, start = _shared_lengths(turns), 0
     groups: list[list[TokenizedTurn]] = []
-    room = 0
-    for turn, shared in zip(turns, _shared_lengths(turns), strict=True):
-        room -= len(turn.ids) - 1 - shared
-        if room < 0 or not groups:
-            groups.append([])
-            room = max(pack_tokens - len(turn.ids), len(turn.ids) // 4)
-        groups[-1].append(turn)
+    while start < len(turns):
+        end = _end_of_pack(turns, shared, start, pack_tokens)
+        groups.append(turns[start:end])
+        start = end
     while len(groups) % devices:
         largest = max(groups, key=len)
         groups.append(largest[len(largest) // 2 :])
         del largest[len(largest) // 2 :]
     packs = sorted(map(Pack, groups), key=len)  # a round is padded to its longest pack
     return [packs[first : first + devices] for first in range(0, len(packs), devices)]
+
+
+def _end_of_pack(turns: Sequence[TokenizedTurn], shared: Sequence[int], start: int, pack_tokens: int) -> int:
+    """The next pack repeats what its first turn shares, so a pack ends early if that saves a catalogue."""
+    size = len(turns[start].ids)
+    most, repeated = max(pack_tokens, size + size // 4), {}
+    for end in range(start + 1, len(turns)):
+        repeated[end] = shared[end] // TILE / size
+        if (size := size + len(turns[end].ids) - 1 - shared[end]) > most:
+            return min(reversed(repeated), key=repeated.__getitem__)
+    return len(turns)
 
 
 def joint_layout(packs: Sequence[Pack]) -> PackLayout:

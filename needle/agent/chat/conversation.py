@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import count, pairwise
 from typing import Any, Literal
 
 from needle.agent.chat.call_like import could_be_misread, has_tagged_call
@@ -48,6 +48,11 @@ class Conversation:
     def before(self, index: int) -> "Conversation":
         """The conversation as it stood when message `index` was about to be written."""
         return replace(self, messages=self.messages[:index])
+
+    def exchanges(self) -> list[tuple[Message, ...]]:
+        """Each of the user's messages, with all that follows it before the next."""
+        starts = [place for place, message in enumerate(self.messages) if message.role == "user"]
+        return [self.messages[start:end] for start, end in pairwise([*starts, len(self.messages)])]
 
     def to_row(self) -> dict[str, Any]:
         """The conversation as a data row in OpenAI chat form, which `read_examples` reads back unchanged."""

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from needle.agent.choosing.comparisons import corrected
 from needle.agent.choosing.quantities import (
     NUMBER,
     extreme,
@@ -42,6 +43,8 @@ _OWN_DEED = re.compile(rf"(?<!should )(?<!shall )(?<!can )\b(?:I|we)(?: have|'ve
 _PASSIVE_DEED = re.compile(
     rf"\b(?:has been|have been|is now|are now|was successfully|^successfully) {_DONE}", re.I
 )
+_AS_DONE = re.compile(rf"(?:^it's|^that's|\bso (?:he|she|it|they)(?:'s| is| are)?|\bha(?:s|ve) been) {_DONE}", re.I)
+_NOT_AS_ASKED = re.compile(r"\b(?:not?|nothing|never|already|still|only|but|stays?|left|kept)\b|n't\b|\?", re.I)
 _NEW_STATE = re.compile(r"\b(?:is|are) now\b|^(?:all )?done\b", re.I)
 _PROMISE = re.compile(
     r"(?:\bI(?: will|'ll| am going to)|(?:^|, |\b(?:so|now) )let me(?! know)) "
@@ -108,6 +111,11 @@ def _deeds(sentence: str, situation: Situation) -> Iterator[str]:
             yield f'it claims "{verb}", which no call did'
     if actions and not (changes or cues.asks) and _NEW_STATE.search(sentence):
         yield "it claims a change, and nothing was changed"
+    if not (changes or cues.asks or _NOT_AS_ASKED.search(sentence)):
+        named = (terms(verb) for verb in _AS_DONE.findall(sentence))
+        asked = terms(situation.request).union(*map(terms, actions))
+        if situation.has_records and any(verb and verb <= asked for verb in named):
+            yield "it reads as if the request had been carried out, and nothing was changed"
     if steps and _PROMISE.search(sentence):
         yield "it promises an action that does not follow"
     denied = [terms(verb) for verb in _NOT_DONE.findall(sentence)]
@@ -154,6 +162,8 @@ def _facts(sentence: str, situation: Situation, is_opening: bool) -> Iterator[st
     for text in written:
         if not is_among(text, stated | counts):
             yield f"no result has the number {text}"
+    if corrected(sentence, situation.request):
+        yield "it compares two numbers wrongly"
     if _IS_ENGLISH.search(sentence):
         known = terms(source).union(
             terms(_USUAL_NAMES), *(situation.tool_terms(s.call.name) for s in situation.steps)

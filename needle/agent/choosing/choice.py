@@ -10,6 +10,7 @@ from needle.agent.chat.conversation import Call
 from needle.agent.choosing.answers import sentences, sound_part
 from needle.agent.choosing.brevity import briefly, has_said_enough
 from needle.agent.choosing.candidates import FIRST, Candidate, Likelihood, identity, is_rash, is_suspect
+from needle.agent.choosing.comparisons import corrected
 from needle.agent.choosing.declines import Decline, decline_text
 from needle.agent.choosing.features import features
 from needle.agent.choosing.gathering import Decoding, Slate, Writer
@@ -56,6 +57,7 @@ class Choice:
         self, first: "Generation", response: Response, has_streamed: bool
     ) -> Decoding[tuple[Response, "Generation"]]:
         """The response, and the generation that it comes from."""
+        first, response = yield from self._with_a_true_comparison(first, response)
         slate = self._first_slate(first, response)
         ranked = self._ranked(slate.candidates, self._scorer.first_look)
         added: Response = {"confirm_below": self._scorer.confirm_below}
@@ -80,6 +82,19 @@ class Choice:
             if self._may_weigh:
                 response = self._with_reason(response, (yield from slate.reason_for_words()), has_streamed)
         return with_confidence(response, chance) | added, generation
+
+    def _with_a_true_comparison(
+        self, first: "Generation", response: Response
+    ) -> Decoding[tuple["Generation", Response]]:
+        """A small model often errs on which number is larger, and then acts on that. It goes on from the truth."""
+        writer, chat_format = self._writer, self._writer.model.format
+        if not (self._may_weigh and self._situation.steps):
+            return first, response
+        if not (words := corrected(chat_format.read(first.ids).leading_words, self._situation.request)):
+            return first, response
+        request = writer.request(writer.tools, chat_format.tokenizer.encode(words, continuation=True))
+        [again] = yield [replace(request, source=first.cache, hold_cache=True)]
+        return (again, read) if (read := writer.read(again, writer.tools))["success"] else (first, response)
 
     def _with_reason(
         self, response: Response, found: tuple[Decline, Response] | None, has_streamed: bool

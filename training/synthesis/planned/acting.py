@@ -3,13 +3,12 @@
 from needle.agent.chat.conversation import Call
 from needle.training.synthesis.argument_values import parameter_schemas
 from needle.training.synthesis.mentions import mentions, written
+from needle.training.synthesis.planned.asides import story_about, with_an_aside
 from needle.training.synthesis.planned.asking import ask_about
 from needle.training.synthesis.planned.briefs import Given, How
-from needle.training.synthesis.planned.records import Collection
 from needle.training.synthesis.planned.steps import Action, Steps
 from needle.training.synthesis.source import Skip
 
-_LONG_RESULT, _MORE_RECORDS = 700, 4  # characters, and the turns that may follow such a list
 _JOINS = (", and ", " and ", ", then ", ". Also ", ". And ", "; ", " and also ")
 _THANKS = ("thanks", "Thanks!", "great, thank you", "cheers", "perfect, that's all", "ok thx", "Lovely, ta.")
 _WELCOMES = ("You're welcome.", "Glad to help.", "Any time.")
@@ -29,19 +28,18 @@ def direct(steps: Steps) -> None:
 
 
 def described(steps: Steps) -> None:
-    """A long list is costly to train on, so the user goes on to other records in it."""
+    _serve(steps, steps.action(steps.changes_to()), is_described=True)
+
+
+def story(steps: Steps) -> None:
+    """The words that describe the record are far from the request itself."""
     action = steps.action(steps.changes_to())
-    collection, used = action.target.collection, [action.target.record]
-    _serve(steps, action, is_described=True)
-    for _ in range(_MORE_RECORDS * _has_long_list(steps, collection)):
-        with steps.script.optional_turn():
-            if (action := steps.action(steps.changes_to(collection))).target.record in used:
-                raise Skip("the list shows the record as it was")
-            used.append(action.target.record)
-            if steps.rng.random() < 0.3:
-                ask_about(steps, action.parameter, action.target, is_described=True)
-            else:
-                _serve(steps, action, is_described=True)
+    target, clues = action.target, steps.clues(action.target, action.terms())
+    opening = story_about(" ".join(clue.words for clue in clues), steps.rng)
+    steps.script.begin_turn()
+    steps.look_up(target.collection, clues, [target.record])
+    steps.script.request(opening, steps.brief(action.as_before(), is_command=True))
+    steps.script.call(action.call)
 
 
 def follow_up(steps: Steps) -> None:
@@ -60,7 +58,7 @@ def follow_up(steps: Steps) -> None:
     if not steps.script.has_ended and rng.random() < 0.4:
         steps.script.begin_turn()
         steps.script.request(rng.choice(_THANKS))
-        steps.script.answer(rng.choice(_WELCOMES))
+        steps.script.answer(rng.choice(_WELCOMES), is_learned=True)
 
 
 def several(steps: Steps) -> None:
@@ -128,7 +126,7 @@ def _serve(steps: Steps, action: Action, is_described: bool = False) -> None:
         names = [name for name in action.targets if steps.rng.random() < 0.7] or [action.parameter]
         for name in names:
             action = steps.described(action, name)
-    steps.script.request(steps.brief(action))
+    steps.script.request(*with_an_aside(steps.brief(action), steps.rng))
     steps.script.call(action.call)
 
 
@@ -166,9 +164,3 @@ def _calls_for(actions: list[Action]) -> list[Call]:
         return [action.call for action in actions]
     ids = [each for action in actions for each in action.arguments[first.parameter]]
     return [Call(first.tool["name"], first.arguments | {first.parameter: ids})]
-
-
-def _has_long_list(steps: Steps, collection: Collection) -> bool:
-    return any(
-        len(steps.script.results.get(call.name, "")) > _LONG_RESULT for call in collection.listings()[:1]
-    )

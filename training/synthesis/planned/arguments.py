@@ -117,8 +117,8 @@ class Arguments:
             value
             for each in self.collections
             for field in each.records[0]
-            if terms(field) == terms(name) and field not in each.keys
             for value in each.column(field)
+            if (terms(field) == terms(name) and field not in each.keys) or _sets(tool, name, field, value)
         ]
         invented = self.invented.get((tool["name"], name), ())
         pool = self.accepted.get((tool["name"], name)) or (
@@ -143,6 +143,12 @@ class Arguments:
             return meant[0], words
         day = self.present + timedelta(rng.randint(0, 120))
         return str(day), rng.choice([str(day), str(day), f"{day.day} {day:%B %Y}"])
+
+
+def _sets(tool: Schema, name: str, field: str, value: Any) -> bool:
+    """Whether the parameter is the new amount of the field, as in `set_fee(pounds)`."""
+    is_amount = is_number(value) and item_type(tool, name) in ("integer", "number")
+    return is_amount and bool(terms(field)) and terms(field) <= terms(tool["name"])
 
 
 def _joined(day: str, time: str, description: str) -> str:

@@ -1,10 +1,10 @@
-"""The kinds of episode in which the user asks about records. Their answers are learned."""
+"""The kinds of episode in which the user asks about records. They teach where to look, and then to stop."""
 
 from datetime import date
 
 from needle.agent.choosing.dates import meant_days
 from needle.agent.choosing.words import NUMBER_WORDS, terms
-from needle.training.synthesis.argument_values import name_words
+from needle.agent.retrieval.texts import spelled
 from needle.training.synthesis.english import listed
 from needle.training.synthesis.mentions import written
 from needle.training.synthesis.planned.briefs import Brief, Given, How, asking_for
@@ -28,6 +28,15 @@ _COUNTS = (
     "count the {value} {nouns}",
     "how many have {field} {value}",
 )
+_EXISTS = (
+    "do we have any {noun} for {words}?",
+    "is there anything for {words}",
+    "any {words} ones?",
+    "have we still got the {words} one",
+    "which {noun} is the {words} one?",
+    "remind me which was {words}",
+    "what do we know about {words}",
+)
 _MOST_NAMED = 5  # records, in the answer that counts them
 
 
@@ -47,7 +56,7 @@ def ask_about(steps: Steps, parameter: str, target: Target, is_described: bool) 
     tools = {each: asking_for(each, parameter) for each in dict.fromkeys([*collection.fields, name])}
     steps.script.request(Brief(tools[name], (given,), tuple(tools.values()), forbidden, is_question=True))
     value = written(facts[name])
-    answer = steps.rng.choice(_ANSWERS).format(field=field_words(name), id=target.id, value=value)
+    answer = steps.rng.choice(_ANSWERS).format(field=spelled(name), id=target.id, value=value)
     steps.script.answer(answer, [value, *_other_spellings(facts[name])])
 
 
@@ -58,7 +67,7 @@ def yes_or_no(steps: Steps) -> None:
     name = steps.pick(
         [name for name, value in facts.items() if isinstance(value, bool) or collection.groups(name)]
     )
-    actual, field = facts[name], field_words(name)
+    actual, field = facts[name], spelled(name)
     if isinstance(actual, bool):
         asked, is_so, frames = field, actual, _YES_OR_NO
         state = f"{target.id} is {'' if actual else 'not '}{field}"
@@ -71,6 +80,17 @@ def yes_or_no(steps: Steps) -> None:
     )
     denials = ["no", f"not {asked}", f"isn't {asked}", *[actual] * isinstance(actual, str)]
     steps.script.answer(f"{'Yes' if is_so else 'No'}, {state}.", ["yes", f"is {asked}"] if is_so else denials)
+
+
+def exists(steps: Steps) -> None:
+    _, target = steps.target()
+    clues = steps.clues(target, frozenset())
+    words = " ".join(clue.words for clue in clues)
+    steps.script.begin_turn()
+    steps.look_up(target.collection, clues, [target.record])
+    steps.script.request(steps.rng.choice(_EXISTS).format(noun=target.collection.noun, words=words))
+    names = [target.record[key] for key in target.collection.keys if key in target.record]
+    steps.script.answer(f"There is {target.id}.", ["yes", target.id, *names])
 
 
 def count(steps: Steps) -> None:
@@ -86,15 +106,11 @@ def count(steps: Steps) -> None:
         raise Skip("the result shows only some of the records")
     nouns = collection.noun + ("es" if collection.noun.endswith(("s", "x", "ch")) else "s")
     steps.script.request(
-        steps.rng.choice(_COUNTS).format(nouns=nouns, value=clues[0].words, field=field_words(name))
+        steps.rng.choice(_COUNTS).format(nouns=nouns, value=clues[0].words, field=spelled(name))
     )
     total, ids = len(records), listed([str(record.get(id_field)) for record in records], "and")
     answer = f"There {'is' if total == 1 else 'are'} {total}" + (f": {ids}." if total <= _MOST_NAMED else ".")
     steps.script.answer(answer, [total, *NUMBER_WORDS[total : total + 1]])
-
-
-def field_words(name: str) -> str:
-    return " ".join(name_words(name))
 
 
 def _other_spellings(value: object) -> list[str]:

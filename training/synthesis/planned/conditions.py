@@ -8,15 +8,17 @@ from collections.abc import Sequence
 from random import Random
 from typing import Any, NamedTuple
 
+from needle.agent.choosing.words import terms
+from needle.agent.retrieval.texts import spelled
 from needle.training.synthesis.argument_values import is_number
 from needle.training.synthesis.english import capitalised
 from needle.training.synthesis.mentions import written
-from needle.training.synthesis.planned.asking import field_words
 from needle.training.synthesis.planned.steps import Steps
 from needle.training.synthesis.source import Skip
 
 _ENDINGS = (" if {}", " if {}", ", but only if {}", " provided {}", " as long as {}", ", assuming {}")
-_ABOVE, _BELOW = ("over", "above", "more than", "higher than"), ("under", "below", "less than", "lower than")
+_ABOVE = ("over", "over", "above", "more than", "higher than", "at least")
+_BELOW = ("under", "under", "below", "less than", "lower than")
 
 
 class Claim(NamedTuple):
@@ -41,8 +43,9 @@ def condition(steps: Steps) -> None:
     facts = {name: _as_number(value) for name, value in steps.facts(target, clues).items()}
     numbers = [name for name, value in facts.items() if is_number(value)]
     states = [name for name, value in facts.items() if type(value) is bool or target.collection.groups(name)]
-    name = steps.pick([*numbers, *numbers, *states])
-    claim = _claim(field_words(name), facts[name], target.collection.groups(name), rng)
+    # "Cancel it if it is cancelled" is nobody's request.
+    name = steps.pick([*numbers, *numbers, *(name for name in states if not terms(name) & action.terms())])
+    claim = _claim(spelled(name), facts[name], target.collection.groups(name), rng)
     is_met, form = claim.is_true, rng.random()
     if form < 0.3 and not clues:
         record = rng.choice([str(target.id), f"{target.collection.noun} {target.id}"])
@@ -52,13 +55,13 @@ def condition(steps: Steps) -> None:
             steps.brief(action.as_before(), is_command=True),
         )
     else:
-        ending, is_met = (" unless {}", not is_met) if form > 0.85 else (rng.choice(_ENDINGS), is_met)
+        ending, is_met = (" unless {}", not is_met) if form > 0.8 else (rng.choice(_ENDINGS), is_met)
         action = action.described_by(clues, [target.record]) if clues else action
         script.request(steps.brief(action, is_command=True), ending.format(claim.about_it(rng)))
     if is_met:
         script.call(action.call, finding=f"{claim.finding}.")
     else:
-        script.answer(f"{claim.finding}, so I left it as it is.")
+        script.answer(f"{claim.finding}, so I left it as it is.", is_learned=True)
 
 
 def _as_number(value: Any) -> Any:
@@ -73,11 +76,9 @@ def _claim(field: str, value: Any, groups: Sequence[str], rng: Random) -> Claim:
         return Claim("", field if wanted else f"not {field}", value == wanted, f"It is {_not(value)}{field}")
     if is_number(value):
         limit, is_above = _limit_near(value, rng), rng.random() < 0.55
-        is_true, side = (value > limit) == is_above, "over" if is_above else "under"
-        finding = f"The {field} is {written(value)}, which is {_not(is_true)}{side} {written(limit)}"
-        return Claim(
-            field, f"{rng.choice(_ABOVE if is_above else _BELOW)} {written(limit)}", is_true, finding
-        )
+        is_true = (value > limit) == is_above
+        words = f"{rng.choice(_ABOVE if is_above else _BELOW)} {written(limit)}"
+        return Claim(field, words, is_true, f"The {field} is {written(value)}, {_not(is_true)}{words}")
     other = value if rng.random() < 0.45 else rng.choice(groups)
     words = other.replace("_", " ")
     finding = f"The {field} is {value}" + ("" if other == value else f", not {words}")

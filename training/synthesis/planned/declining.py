@@ -7,10 +7,11 @@ from needle.agent.choosing.words import terms
 from needle.agent.retrieval.texts import details, spelled
 from needle.training.synthesis.argument_values import is_number
 from needle.training.synthesis.english import is_english, listed, subject
+from needle.training.synthesis.mentions import written
 from needle.training.synthesis.negation import PROHIBITIONS
 from needle.training.synthesis.planned.arguments import form_of
 from needle.training.synthesis.planned.briefs import Brief, How, made_up_tool
-from needle.training.synthesis.planned.records import Clue, Record, is_named
+from needle.training.synthesis.planned.records import Clue, Record, is_named, terms_of
 from needle.training.synthesis.planned.steps import Steps
 from needle.training.synthesis.source import Skip
 
@@ -32,6 +33,17 @@ _ACTIONS = {
     "pin": "star flag favourite favorite priority bookmark tag",
     "insure": "cover policy",
 }
+# For records that do not exist. A few words would be learned by heart, in place of reading the result.
+_ABSENT_NAMES = (
+    "Abernathy Bianca Castell Dmitri Elspeth Farrow Gideon Halloran Imogen Jasper Kessler Lorenzo Marsden "
+    "Nadia Ortega Pembroke Quentin Rosalind Sinclair Thackeray Ursula Valdez Winslow Yusuf Zephyr Lisbon"
+)
+_ABSENT_THINGS = (
+    "anchor balcony banjo canoe chimney copper dolphin festival garage hammock harvest jigsaw lantern "
+    "marathon mosaic orchid piano pumpkin quarry saffron scooter telescope trampoline velvet volcano walnut"
+)
+_PICKS = ("the {} one", "{}", "oh, {}", "I mean the one with {}")
+_SUPPLIES = ("{}", "{}", "oh sorry, {}", "it's {}", "make it {}")
 # Words that would give a number or a day after all.
 _VAGUE_VALUES = (
     "two three four five six ten dozen half full whole all today tomorrow tonight now next week month noon "
@@ -41,20 +53,14 @@ _VAGUE_VALUES = (
 
 def not_found(steps: Steps) -> None:
     action = steps.action(steps.changes_to())
-    collection, invented = action.target.collection, steps.explored.arguments.invented
+    collection, [real, *_] = action.target.collection, steps.clues(action.target, action.terms())
     taken = collection.all_terms | action.terms() | terms(action.tool["description"])
-    phrases = [
-        (name, value)
-        for (_, name), values in invented.items()
-        for value in values
-        if isinstance(value, str) and value.replace(" ", "").isalpha() and len(value.split()) <= 3
-        if terms(value) and not terms(value) & taken
-    ]
-    clue = Clue(*steps.pick([pair for pair in phrases if pair[0] in collection.records[0]] or phrases))
+    words = (_ABSENT_NAMES if real.words[0].isupper() else _ABSENT_THINGS).split()
+    clue = Clue(real.field, steps.pick([word for word in words if not terms(word) & taken]))
     steps.script.begin_turn()
     steps.look_up(collection, [clue], [])
     steps.script.request(steps.brief(action.described_by([clue], [])))
-    steps.script.answer(f'I found no {collection.noun} that matches "{clue.words}", so nothing was changed.')
+    steps.script.answer(f'There is no {collection.noun} that matches "{clue.words}".')
 
 
 def ambiguous(steps: Steps) -> None:
@@ -69,6 +75,13 @@ def ambiguous(steps: Steps) -> None:
     shown = [collection.shown_in(result, record) or {} for record in records]
     names = [_told_apart(action.on(r).target.id, s, shown) for r, s in zip(records, shown, strict=True)]
     steps.script.answer(f"Which one do you mean: {listed(names, 'or')}?")
+    with steps.script.optional_turn():
+        place = steps.rng.randrange(len(records))
+        others = frozenset().union(*map(terms_of, records[:place] + records[place + 1 :]))
+        own = steps.pick(collection.clues_for(shown[place], others, steps.rng))
+        steps.script.begin_turn()
+        steps.script.request(steps.rng.choice(_PICKS).format(own.words))
+        steps.script.call(action.on(records[place]).call)
 
 
 def refused(steps: Steps) -> None:
@@ -101,7 +114,7 @@ def negated(steps: Steps) -> None:
     steps.script.begin_turn()
     action = steps.action(steps.changes or steps.explored.usable)
     steps.script.request(before, steps.brief(action, is_command=True), after)
-    steps.script.answer(decline_text(Decline("negated"), ()))
+    steps.script.answer(decline_text(Decline("negated"), ()), is_learned=True)
 
 
 def missing_value(steps: Steps) -> None:
@@ -122,7 +135,12 @@ def missing_value(steps: Steps) -> None:
     )
     steps.script.begin_turn()
     steps.script.request(replace(brief, forbidden=brief.forbidden | terms(_VAGUE_VALUES)))
-    steps.script.answer(decline_text(Decline("missing_value", action.tool["name"], name), [action.tool]))
+    asking = decline_text(Decline("missing_value", action.tool["name"], name), [action.tool])
+    steps.script.answer(asking, is_learned=True)
+    if steps.rng.random() < 0.5:
+        steps.script.begin_turn()
+        steps.script.request(steps.rng.choice(_SUPPLIES).format(written(action.given[name].values[0])))
+        steps.script.call(action.call)
 
 
 def _told_apart(record_id: object, record: Record, others: list[Record]) -> str:

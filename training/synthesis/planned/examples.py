@@ -58,9 +58,5 @@ def by_tool(
 
 
 def _last_tool(row: Example) -> str | None:
-    name = None
-    for message in row.conversation.messages[1:]:
-        if message.role == "user":
-            break
-        name = message.calls[-1].name if message.calls else name
-    return name
+    calls = (call for message in reversed(row.conversation.exchanges()[0]) for call in message.calls[-1:])
+    return next((call.name for call in calls), None)

@@ -36,25 +36,27 @@ class Kind:
 
 
 KINDS = {
-    "direct": Kind(16, acting.direct),
-    "described": Kind(22, acting.described),
+    "direct": Kind(17, acting.direct),
+    "described": Kind(24, acting.described),
+    "story": Kind(4, acting.story),
     "follow_up": Kind(9, acting.follow_up),
     "several": Kind(7, acting.several),
     "all_matching": Kind(5, acting.all_matching),
-    "condition": Kind(12, conditions.condition),
-    "recover": Kind(2, acting.recover),
-    "question": Kind(10, asking.question),
-    "yes_or_no": Kind(3, asking.yes_or_no),
-    "count": Kind(4, asking.count),
+    "condition": Kind(13, conditions.condition),
+    "recover": Kind(3, acting.recover),
+    "question": Kind(7, asking.question),
+    "yes_or_no": Kind(2, asking.yes_or_no),
+    "exists": Kind(2, asking.exists),
+    "count": Kind(2, asking.count),
     "not_found": Kind(4, declining.not_found),
     "ambiguous": Kind(4, declining.ambiguous),
     "refused": Kind(1, declining.refused),
-    "no_tool": Kind(3, declining.no_tool),
+    "no_tool": Kind(4, declining.no_tool),
     "missing_value": Kind(3, declining.missing_value),
     "negated": Kind(2, declining.negated),
     "out_of_range": Kind(3, acting.direct, with_value_out_of_range),
 }
-DEFAULT_COUNT, MAX_COUNT = 400, 100_000
+DEFAULT_COUNT, MAX_COUNT = 560, 100_000
 _VERSION = 1  # of the row ids, which are all that a resumed run knows about the earlier one
 _PART = 96  # episodes whose requests are written together
 _TRIES = 25  # at planning one episode, before its kind is taken to be impossible

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from random import Random
 from typing import Any, NamedTuple
@@ -82,7 +82,7 @@ class Collection:
         )
 
     def matching(self, clues: Sequence[Clue]) -> list[Record]:
-        wanted = terms(" ".join(clue.words for clue in clues))
+        wanted = terms_of_clues(clues)
         return [record for record in self.records if wanted <= terms_of(record)]
 
     def terms_of_others(self, records: Sequence[Record]) -> frozenset[str]:
@@ -172,7 +172,7 @@ def noun_for(tools: Iterable[Schema], parameters: Iterable[str]) -> str:
 
 def count_matching(result: str, clues: Sequence[Clue]) -> int:
     """How many of a result's records the clues fit. It may show some that exploring did not find."""
-    wanted = terms(" ".join(clue.words for clue in clues))
+    wanted = terms_of_clues(clues)
     return max((sum(wanted <= terms_of(each) for each in t.records) for t in _tables(result)), default=0)
 
 
@@ -191,6 +191,10 @@ def is_partial(result: str) -> bool:
 
 def terms_of(record: Record) -> frozenset[str]:
     return terms(record_text(record))
+
+
+def terms_of_clues(clues: Sequence[Clue]) -> frozenset[str]:
+    return terms(" ".join(clue.words for clue in clues))
 
 
 def is_named(field: str) -> bool:
@@ -228,6 +232,7 @@ def _overlap(collection: Collection, records: list[Record], key: str) -> bool:
     )
 
 
+@lru_cache(maxsize=256)
 def _tables(result: str) -> list[Table]:
     """A line of plain text may have its id at either end."""
     shown = read_result(result)

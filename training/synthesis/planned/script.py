@@ -1,8 +1,8 @@
 """An episode while it is planned. Its calls are executed, and its requests are still briefs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from needle.agent.chat.conversation import Call, Conversation, Message
@@ -23,6 +23,7 @@ class _Turn:
     messages: list[Message] = field(default_factory=list)
     answer: str = ""
     says: Sequence[Any] = ()
+    is_learned: bool = False
 
 
 class Script:
@@ -55,8 +56,18 @@ class Script:
         """The user's words for this turn. They may be given after its calls, which they often depend on."""
         self._turns[-1].request = parts
 
-    def call(self, *calls: Call, finding: str = "", fails: bool = False, is_mistake: bool = False) -> str:
-        """Adds a turn with these calls, and returns the last result. A mistake is there only as context."""
+    def call(
+        self,
+        *calls: Call,
+        finding: str = "",
+        fails: bool = False,
+        is_mistake: bool = False,
+        cut: Callable[[str], str] = str,
+    ) -> str:
+        """Adds a turn with these calls, and returns the last result as it was before any `cut`.
+
+        A mistake is there only as context.
+        """
         outcomes: list[Outcome] = [each for call in calls if (each := self._session.execute(call))]
         if any(outcome.has_failed != fails for outcome in outcomes) or (fails and not outcomes):
             raise Skip("a call did not go as planned")
@@ -64,16 +75,19 @@ class Script:
         self.has_ended = len(outcomes) < len(calls)
         if self.has_ended:
             return ""
-        self._turns[-1].messages += [Message("tool", outcome.text) for outcome in outcomes]
+        shown = [cut(outcome.text) for outcome in outcomes]
+        self._turns[-1].messages += [Message("tool", text) for text in shown]
         self.calls += () if fails else calls
-        self.results |= {
-            call.name: o.text for call, o in zip(calls, outcomes, strict=True) if not call.arguments
-        }
+        self.results |= {c.name: text for c, text in zip(calls, shown, strict=True) if not c.arguments}
         return outcomes[-1].text
 
-    def answer(self, text: str, says: Sequence[Any] = ()) -> None:
-        """Words to be learned. Any right answer has one of `says`. Other turns learn only to stop."""
-        self._turns[-1].answer, self._turns[-1].says = text, says
+    def answer(self, text: str, says: Sequence[Any] = (), is_learned: bool = False) -> None:
+        """Any right answer has one of `says`.
+
+        Most turns teach only to stop calling, since a model that learns a template says it where it is false.
+        """
+        turn = self._turns[-1]
+        turn.answer, turn.says, turn.is_learned = text, says, is_learned
 
     def finished(self, requests: Mapping[Brief, str], declared: Mapping[str, bool]) -> Conversation:
         """The conversation, up to the first turn whose request could not be written."""
@@ -88,10 +102,10 @@ class Script:
                 break
             # Training on words that a run would withdraw would turn the check of answers off.
             situation = Situation(conversation, declared)
-            if turn.answer and sound_part(turn.answer, situation) != turn.answer:
+            if turn.is_learned and sound_part(turn.answer, situation) != turn.answer:
                 raise Skip("its answer does not pass the check against the results")
-            answer = Message("assistant", turn.answer or report(situation))
-            conversation = conversation.extended(replace(answer, decision_only=not turn.answer))
+            answer = turn.answer or report(situation)
+            conversation = conversation.extended(Message("assistant", answer, decision_only=not turn.is_learned))
         if not conversation.messages:
             raise Skip("no request was written that means its call")
         return conversation

@@ -1,7 +1,8 @@
 """The steps that episodes are made of: choose an action that works, name its record, and look that up."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 from typing import Any, NamedTuple
 
@@ -23,12 +24,15 @@ from needle.training.synthesis.planned.records import (
     is_partial,
     lone_record,
     terms_of,
+    terms_of_clues,
 )
 from needle.training.synthesis.planned.sandbox import HIDDEN
 from needle.training.synthesis.planned.script import Script
+from needle.training.synthesis.planned.thinning import thinned
 from needle.training.synthesis.source import Skip
 
 _TRIES = 12
+_DETOURS = 0.2  # the share of look-ups that begin in the wrong place, to teach that another may follow
 _MOST_ASKED_CHARS = 60  # of a value that a question asks for
 
 
@@ -116,7 +120,7 @@ class Steps:
 
     def action(self, tools: Sequence[Schema], record: Record | None = None, works: bool = True) -> Action:
         """A call to one of `tools` that succeeds after the calls so far, or else one that fails."""
-        tool = self.pick(tools)
+        tool = self.pick([tool for tool in tools for _ in range(_share(tool))])
         for _ in range(_TRIES):
             try:
                 action = self._drawn(tool) if record is None else self._drawn(tool).on(record)
@@ -146,7 +150,7 @@ class Steps:
         avoided |= frozenset() if " " in str(target.id) else whole
         for _ in range(_TRIES):
             clues = target.collection.clues_for(target.record, avoided, self.rng)
-            is_id = whole <= terms(" ".join(clue.words for clue in clues))
+            is_id = whole <= terms_of_clues(clues)
             if clues and not (whole and is_id) and len(target.collection.matching(clues)) in counts:
                 return clues
         raise Skip("no words describe the record")
@@ -159,8 +163,11 @@ class Steps:
         return action.described_by(clues, [target.record], parameter)
 
     def look_up(self, collection: Collection, clues: Sequence[Clue], records: Sequence[Record]) -> str:
-        """The result that shows the records. With no records, every look-up is made in vain."""
-        wanted = terms(" ".join(clue.words for clue in clues))
+        """The result that shows the records. With no records, every look-up is made in vain.
+
+        A search that cannot find them is sometimes made first, but is not learned.
+        """
+        wanted = terms_of_clues(clues)
 
         def shows_them(result: str, is_filtered: bool) -> bool:
             shown = [collection.shown_in(result, record) for record in records]
@@ -170,16 +177,20 @@ class Steps:
         for listing in collection.listings()[:1]:
             if shows_them(result := self.script.results.get(listing.name, ""), False):
                 return result
-        calls, result = [call for call in collection.look_ups(clues) if self._succeeds(call)], ""
-        for call in calls:
-            if count_matching(result := self.script.call(call), clues) > len(records):
+        results = self._results(collection.look_ups(clues))
+        showing = [at for at, (call, text) in enumerate(results) if shows_them(text, bool(call.arguments))]
+        if not (showing if records else results):
+            raise Skip("no look-up shows the record")
+        if records:
+            self._maybe_a_detour(collection, clues, [call for call, _ in results[: showing[0]]])
+        cut = partial(thinned, collection=collection, needed=records, clues=clues, rng=self.rng)
+        for call, _ in [results[showing[0]]] if records else results:
+            if count_matching(result := self.script.call(call, cut=cut), clues) > len(records):
                 raise Skip("the words fit other records too")
             if len(records) != 1 and is_partial(result):
                 raise Skip("the result shows only some of the records")
-            if shows_them(result, bool(call.arguments)):
-                return result
-        if records or not calls:
-            raise Skip("no look-up shows the record")
+        if records and not shows_them(result, bool(call.arguments)):
+            raise Skip("an earlier call has changed the record")
         return result
 
     def target(self) -> tuple[str, Target]:
@@ -207,9 +218,23 @@ class Steps:
             and 0 < len(str(value)) <= _MOST_ASKED_CHARS
         }
 
-    def _succeeds(self, call: Call) -> bool:
+    def _results(self, calls: Iterable[Call]) -> list[tuple[Call, str]]:
         """A search may report that it found nothing as an error, which an episode does not plan for."""
-        return bool((outcome := self.explored.sandbox.trial(call)) and not outcome.has_failed)
+        outcomes = ((call, self.explored.sandbox.trial(call)) for call in calls)
+        return [(call, outcome.text) for call, outcome in outcomes if outcome and not outcome.has_failed]
+
+    def _maybe_a_detour(self, collection: Collection, clues: Sequence[Clue], in_vain: list[Call]) -> None:
+        if in_vain and self.rng.random() < 0.5:
+            call, where = in_vain[0], collection
+        elif (others := [c for c in self.explored.collections if c is not collection]) and (
+            self.rng.random() < _DETOURS
+        ):
+            where = self.rng.choice(others)
+            call, _ = self.pick(self._results(where.look_ups(clues))[:1])
+        else:
+            return
+        cut = partial(thinned, collection=where, needed=(), clues=clues, rng=self.rng)
+        self.script.call(call, is_mistake=True, cut=cut)
 
     def _drawn(self, tool: Schema) -> Action:
         references, arguments = self.explored.references_of(tool), self.explored.arguments
@@ -224,6 +249,12 @@ class Steps:
                 drawn = arguments.draw(tool, name, self.script.opening.system, self.rng)
             action.arguments[name], action.given[name] = drawn
         return action
+
+
+def _share(tool: Schema) -> int:
+    """Each member of an enum has its own words to be learned."""
+    members = sum(len(schema.get("enum", ())) for schema in parameter_schemas(tool).values())
+    return 3 + min(members // 2, 3)
 
 
 def _changes_nothing(action: Action) -> bool:

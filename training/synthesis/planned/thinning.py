@@ -1,0 +1,52 @@
+"""Cuts a long list down to a few of its records.
+
+Most of the cost of a row is its lists. A list that differs from row to row also cannot be learned by heart.
+"""
+
+from collections.abc import Sequence
+from random import Random
+from typing import Any
+
+from needle.agent.choosing.results import read_result
+from needle.agent.choosing.words import terms
+from needle.agent.results import as_text
+from needle.training.synthesis.planned.records import Clue, Collection, Record, terms_of_clues
+
+_OTHERS = (2, 2, 3, 3, 4, 5, 7, 12)  # how many records stay beside those that the episode needs
+
+
+def thinned(
+    result: str, collection: Collection, needed: Sequence[Record], clues: Sequence[Clue], rng: Random
+) -> str:
+    """The `needed` records stay, and so do most that share a word with the clues, since they teach the most."""
+    ids = [terms(str(record[collection.key])) for record in collection.records]
+    needed_ids = [terms(str(record[collection.key])) for record in needed]
+    wanted, others = terms_of_clues(clues), rng.choice(_OTHERS)
+
+    def kept(entries: Sequence[Any]) -> list[Any]:
+        shown = [terms(as_text(entry)) for entry in entries]
+        spare = [
+            place
+            for place, each in enumerate(shown)
+            if any(key <= each for key in ids) and not any(key <= each for key in needed_ids)
+        ]
+        spare.sort(key=lambda place: rng.random() - 0.7 * bool(wanted & shown[place]))
+        return [entry for place, entry in enumerate(entries) if place not in spare[others:]]
+
+    def cut(value: Any) -> Any:
+        if isinstance(value, list):
+            return kept(value)
+        if not isinstance(value, dict):
+            return value
+        if sum(terms(name) in ids for name in value) > 1 or _maps_to_ids(value, ids):
+            return dict(kept(list(value.items())))
+        fields = {name: cut(each) for name, each in value.items()}
+        sizes = {len(value[name]): len(each) for name, each in fields.items() if isinstance(each, list)}
+        return {name: sizes.get(each, each) if type(each) is int else each for name, each in fields.items()}
+
+    value = read_result(result).value
+    return "\n".join(kept(value.splitlines())) if isinstance(value, str) else as_text(cut(value))
+
+
+def _maps_to_ids(value: dict[str, Any], ids: Sequence[frozenset[str]]) -> bool:
+    return all(isinstance(each, str | int) and terms(str(each)) in ids for each in value.values())
