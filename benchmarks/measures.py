@@ -3,7 +3,7 @@
 import resource
 
 import needle
-from needle.training.data import read_examples
+from needle.training.teaching.scoring import unrelated_rows
 
 
 def peak_gigabytes():
@@ -12,7 +12,5 @@ def peak_gigabytes():
 
 
 def on_unrelated_tools(weights, corpus="corpus:held_out", out=None):
-    """The score on the corpus's single calls, which shows what tuning made the model forget."""
-    rows = [row.conversation.to_row() for row in read_examples(corpus) if row.category == "single"]
-    run = needle.evaluate(rows, weights, out=out, progress=False)
+    run = needle.evaluate(unrelated_rows(corpus), weights, out=out, progress=False)
     return "unrelated tools {value:.1%} of {n}".format(**run.summary["overall"]["exact_match"])

@@ -8,6 +8,7 @@ import functools
 import hashlib
 import inspect
 import json
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from enum import Enum
@@ -17,6 +18,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from needle.agent.catalogue import Catalogue
 from needle.agent.results import jsonable
 from needle.training.bytecode import references
 from needle.training.user_modules import is_library, module_files
@@ -42,6 +44,15 @@ def code_identity(*roots: Any, own_package: str = "") -> str:
     described += walk.definitions()
     files = module_files(walk.files, walk.imported, own_package)
     return _digest([described, sorted(_file_digests(files))])
+
+
+def tools_identity(tools: Any, catalogue: Catalogue) -> str:
+    """Functions from a file count as that file, because running it again makes them anew."""
+    entries = tools if isinstance(tools, list | tuple) else [tools]
+    paths = [os.fspath(entry) for entry in entries if isinstance(entry, str | os.PathLike)]
+    if files := [Path(path) for path in paths if path.lower().endswith(".py")]:
+        return code_identity(*files, *filter(callable, entries))
+    return code_identity(*catalogue.functions.values())
 
 
 class _Walk:

@@ -1,13 +1,11 @@
 """Evaluates a model on rows with written answers: asks for each turn, and gives each row's record."""
 
-import os
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +17,7 @@ from needle.agent.chat.conversation import Conversation
 from needle.agent.decoding.response import without_internals
 from needle.agent.retrieval import Selector
 from needle.errors import DataError
-from needle.training.code_identity import code_identity
+from needle.training.code_identity import tools_identity
 from needle.training.data import read_examples
 from needle.training.data.example_tools import TOOLS as EXAMPLE_TOOLS
 from needle.training.data.sources import is_example_name
@@ -54,7 +52,7 @@ def evaluate_rows(job: Job, tools: Any, episodes: bool) -> Evaluation:
         is_executed = episodes and catalogue.functions
         options = {
             "episodes": episodes,
-            "code": _tools_code(tools, catalogue) if is_executed else None,
+            "code": tools_identity(tools, catalogue) if is_executed else None,
             "read_only": catalogue.read_only or None,
             "samples": job.samples if job.samples > 1 else None,
         }
@@ -90,15 +88,6 @@ def _each_sample(
         for record in play(checked.cases(left[:, sample]), replace(job, options=options)):
             record["index"] = record["index"] * job.samples + sample
             yield record | {"sample": sample} if job.samples > 1 else record
-
-
-def _tools_code(tools: Any, catalogue: Catalogue) -> str:
-    """Functions from a file count as that file, because running it again makes them anew."""
-    entries = tools if isinstance(tools, list | tuple) else [tools]
-    paths = [os.fspath(entry) for entry in entries if isinstance(entry, str | os.PathLike)]
-    if files := [Path(path) for path in paths if path.lower().endswith(".py")]:
-        return code_identity(*files, *filter(callable, entries))
-    return code_identity(*catalogue.functions.values())
 
 
 def _stored(record: dict[str, Any]) -> dict[str, Any]:

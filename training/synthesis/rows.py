@@ -12,7 +12,7 @@ Row = dict[str, Any]
 Skipped = Counter[tuple[str, str]]  # The number of skipped rows for each (kind, reason).
 
 
-def as_row(name: str, category: str, conversation: Conversation) -> Row:
+def as_row(name: str, category: str | None, conversation: Conversation) -> Row:
     return {"id": name, "category": category, **conversation.to_row()}
 
 

@@ -89,12 +89,11 @@ class Rehearsal:
         return missing, wrong
 
 
-class _Rehearsals(Environment):
-    code_identity = ""  # the sandbox holds results, which would make each process's differ
-
-
 def rehearsals(sandbox: Sandbox, reads: Collection[str]) -> Environment:
-    return _Rehearsals(partial(Rehearsal, sandbox, reads), "the planned conversations")
+    class Rehearsals(Environment):
+        code_identity = sandbox.code  # the factory also holds results, which differ from process to process
+
+    return Rehearsals(partial(Rehearsal, sandbox, reads), "the planned conversations")
 
 
 def task_of(row: Example, findings: Findings) -> dict[str, Any]:

@@ -43,8 +43,12 @@ _OWN_DEED = re.compile(rf"(?<!should )(?<!shall )(?<!can )\b(?:I|we)(?: have|'ve
 _PASSIVE_DEED = re.compile(
     rf"\b(?:has been|have been|is now|are now|was successfully|^successfully) {_DONE}", re.I
 )
-_AS_DONE = re.compile(rf"(?:^it's|^that's|\bso (?:he|she|it|they)(?:'s| is| are)?|\bha(?:s|ve) been) {_DONE}", re.I)
-_NOT_AS_ASKED = re.compile(r"\b(?:not?|nothing|never|already|still|only|but|stays?|left|kept)\b|n't\b|\?", re.I)
+_AS_DONE = re.compile(
+    rf"(?:^it's|^that's|\bso (?:he|she|it|they)(?:'s| is| are)?|\bha(?:s|ve) been) {_DONE}", re.I
+)
+_NOT_AS_ASKED = re.compile(
+    r"\b(?:not?|nothing|never|already|still|only|but|stays?|left|kept)\b|n't\b|\?", re.I
+)
 _NEW_STATE = re.compile(r"\b(?:is|are) now\b|^(?:all )?done\b", re.I)
 _PROMISE = re.compile(
     r"(?:\bI(?: will|'ll| am going to)|(?:^|, |\b(?:so|now) )let me(?! know)) "

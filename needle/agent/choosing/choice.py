@@ -86,7 +86,7 @@ class Choice:
     def _with_a_true_comparison(
         self, first: "Generation", response: Response
     ) -> Decoding[tuple["Generation", Response]]:
-        """A small model often errs on which number is larger, and then acts on that. It goes on from the truth."""
+        """A small model often errs on which number is larger. It goes on from the truth, before it acts."""
         writer, chat_format = self._writer, self._writer.model.format
         if not (self._may_weigh and self._situation.steps):
             return first, response

@@ -28,7 +28,11 @@ def corrected(words: str, request: str) -> str | None:
         value, limit = (float(found[name].replace(",", "")) for name in ("value", "limit"))
         [relation] = (each for form, each in _RELATIONS.items() if re.fullmatch(form, found["relation"]))
         # A value that the request has too is more often the record's id.
-        if abs(limit) in asked and abs(value) not in asked and relation(value, limit) == bool(found["denial"]):
+        if (
+            abs(limit) in asked
+            and abs(value) not in asked
+            and relation(value, limit) == bool(found["denial"])
+        ):
             before = words[: found.start("denial" if found["denial"] else "relation")]
             before = re.sub("(?:well|just) $", "", before)
             return before + "not " * (not found["denial"]) + words[found.start("relation") : found.end()]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.choosing.answers import falsehood, sound_part
 from needle.agent.choosing.candidates import Candidate, is_rash, on_other_records
+from needle.agent.choosing.comparisons import corrected
 from needle.agent.choosing.features import features
 from needle.agent.choosing.sentences import question, report
 from needle.agent.choosing.situation import Situation
@@ -57,6 +58,9 @@ def after(request, *steps):
         (after("close the fork", LISTED, CLOSED), "I did not close it.", "denies a change"),
         (after("close the bent fork", LISTED), "I could not, because there is no such job.", "one that fits"),
         (after("thanks!"), "I closed J-5.", "no call did"),
+        (after("the fork is fixed, tick it off"), "It's ticked off.", "carried out"),
+        (after("drop J-7", ("get_job", {}, {"was": "cancelled"})), "J-7 has been cancelled.", "carried out"),
+        (after("close J-7 if over 2", SHOWN), "It takes 1.25 hours, over 2.", "compares"),
     ],
 )
 def test_a_false_answer_is_caught(situation, answer, fault):
@@ -79,6 +83,7 @@ def test_a_false_answer_is_caught(situation, answer, fault):
             "It is on Nov. 23, at 9:00.",
         ),
         (after("close J-5 if under 5k", ("get_job", {}, {"cost": 7400})), "It costs 7,400, more than 5,000."),
+        (after("cancel J-7", ("get_job", {}, {"was": "cancelled"})), "It has already been cancelled."),
         (after("what is the capital of France?"), "It is Paris, with 2 million people."),
     ],
 )
@@ -91,6 +96,23 @@ def test_an_answer_is_cut_before_what_it_makes_up_and_must_give_the_value():
     situation = after("close J-5, what is the receipt?", CLOSED)
     assert sound_part("I closed it and returned the receipt.", situation) == ""
     assert report(situation) == 'Done: close job with job id "J-5". The result is: ok true, receipt R-88.'
+
+
+@pytest.mark.parametrize(
+    ("words", "right"),
+    [
+        ("It has 3 years, which is under 2. So", "It has 3 years, which is not under 2"),
+        ("The fee is £1,240, not above £2, so I left it.", "The fee is £1,240, above £2"),
+        ("0.4 is well over 2.", "0.4 is not over 2"),
+        ("It reads -5, at least -2.", "It reads -5, not at least -2"),
+        ("It has 1 year, under 2.", None),
+        ("It takes 90 minutes, under 2 hours.", None),
+        ("17 is under 2.", None),  # the record's id
+        ("It has 3, under 2.5.", None),  # not the request's limit
+    ],
+)
+def test_a_false_comparison_with_the_limit_is_put_right(words, right):
+    assert corrected(words, "close 17 if it is under 2") == right
 
 
 def test_a_question_describes_a_record_with_its_zeros():

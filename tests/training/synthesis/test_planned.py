@@ -6,6 +6,7 @@ import sqlite3
 import threading
 from collections import Counter
 from functools import partial
+from random import Random
 from typing import Annotated
 
 import pytest
@@ -16,6 +17,7 @@ import needle
 from needle.agent.backends.endpoint import endpoint_backend
 from needle.agent.choosing.dates import meant_days
 from needle.agent.choosing.results import read_result
+from needle.agent.results import as_text
 from needle.cli import main
 from needle.errors import DataError, NeedleError
 from needle.training.data import read_examples
@@ -28,9 +30,10 @@ from needle.training.synthesis.planned.briefs import Brief, Given, How
 from needle.training.synthesis.planned.examples import read_own_requests
 from needle.training.synthesis.planned.exploration import Exploration
 from needle.training.synthesis.planned.planner import KINDS
-from needle.training.synthesis.planned.records import lone_record
+from needle.training.synthesis.planned.records import Collection, lone_record
 from needle.training.synthesis.planned.requests import RequestWriter
 from needle.training.synthesis.planned.sandbox import Sandbox
+from needle.training.synthesis.planned.thinning import thinned
 
 
 @pytest.fixture
@@ -253,15 +256,46 @@ def test_a_number_in_plain_text_keeps_its_thousands():
     }
 
 
-def test_every_result_is_what_the_calls_give_on_a_new_instance(planned):
+def test_every_result_is_what_the_calls_give_on_a_new_instance_or_part_of_its_list(planned):
     assert {row.category for row in planned} == KINDS.keys() - {"out_of_range"}
     for row in planned:
         yard = Boatyard()
         for call, result, *_ in recorded_calls(row.conversation):
             try:
-                assert getattr(yard, call.name)(**call.arguments) == result
+                real = getattr(yard, call.name)(**call.arguments)
+                assert result == ([each for each in real if each in result] if call.name == "fleet" else real)
             except (LookupError, ValueError) as error:
                 assert result == {"error": str(error)} and row.category in ("refused", "recover")
+
+
+BOATS = [{"id": f"B-{number}", "name": f"Tern {number}"} for number in range(100, 140)]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda boats: boats,
+        lambda boats: {"count": len(boats), "boats": boats, "page": 1},
+        lambda boats: {"data": {boat["id"]: {"name": boat["name"]} for boat in boats}},
+        lambda boats: {boat["name"]: boat["id"] for boat in boats},
+        lambda boats: "\n".join(["In the yard:", *(f"{boat['id']} | {boat['name']}" for boat in boats)]),
+    ],
+)
+def test_a_thinned_list_keeps_its_shape_and_the_records_that_are_needed(shape):
+    for seed in range(5):
+        text = thinned(as_text(shape(BOATS)), Collection("id", BOATS, []), BOATS[7:9], [], Random(seed))
+        left = [boat for boat in BOATS if boat["id"] in text]
+        assert text == as_text(shape(left)) and 4 <= len(left) <= 14 and all(b in left for b in BOATS[7:9])
+
+
+def test_no_answer_from_a_template_is_learned_but_a_condition_and_a_decline(planned):
+    learned = {
+        row.category
+        for row in planned
+        for message in row.conversation.messages
+        if message.is_target and not (message.calls or message.decision_only)
+    }
+    assert learned == {"condition", "missing_value", "negated", "follow_up"}  # the last answers "thanks"
 
 
 def test_a_described_record_is_the_only_one_that_fits_the_request(planned):
@@ -271,30 +305,31 @@ def test_a_described_record_is_the_only_one_that_fits_the_request(planned):
     }
     for kind in "described", "all_matching":
         for row in of_kind(planned, kind):
-            said = [
-                word for word in row.messages[0].content.split()[1:] if any(word in b for b in boats.values())
-            ]
+            words = re.findall(
+                r"\w+", re.split("set fee|launch|plan survey", row.messages[0].content, maxsplit=1)[1]
+            )
+            said = [word for word in words if any(word in each for each in boats.values())]
             fitting = [key for key, words in boats.items() if set(said) <= set(words)]
             assert "B-" not in row.messages[0].content
             assert [call.arguments["boat_id"] for call in changes_in(row)] == fitting
 
 
 def test_a_condition_on_a_number_is_obeyed_both_ways(planned):
-    outcomes, form = set(), r"(fee|feet)(?: of (?:boat )?B-\d+)? is (\w+)(?: than)? (\d+)"
+    outcomes, form = set(), r"(fee|feet)(?: of (?:boat )?B-\d+)? is (?:at )?(\w+)(?: than)? (\d+)"
     for row in of_kind(planned, "condition"):
         if found := re.search(form, request := row.messages[0].content):
             value = json.loads(next(m.content for m in row.messages if '"feet"' in m.content))[found[1]]
-            is_true = (value > int(found[3])) == (found[2] in ("over", "above", "more", "higher"))
+            is_true = (value > int(found[3])) == (found[2] in ("over", "above", "more", "higher", "least"))
             outcomes.add(is_true)
             assert bool(changes_in(row)) == (is_true != ("unless" in request))
     assert outcomes == {True, False}
 
 
 @pytest.mark.parametrize(
-    "kind", ["not_found", "ambiguous", "refused", "no_tool", "missing_value", "negated", "count"]
+    "kind", ["not_found", "ambiguous", "refused", "no_tool", "missing_value", "negated", "count", "exists"]
 )
-def test_some_kinds_change_nothing(planned, kind):
-    assert not any(map(changes_in, of_kind(planned, kind)))
+def test_some_requests_change_nothing(planned, kind):
+    assert not any(changes_in(row.before(len(row.exchanges()[0]))) for row in of_kind(planned, kind))
 
 
 def test_a_day_in_words_is_counted_from_the_system_prompt(planned):

@@ -60,6 +60,12 @@ def test_an_answer_must_give_the_value(answer, is_right):
     assert played(QUESTION, [answer], says=[["48"]])[0] is is_right
 
 
+def test_a_look_up_is_needed_only_if_it_is_all_that_was_asked_for():
+    looked = [*DESCRIBED[:3], Message("assistant", "None fits.", decision_only=True)]
+    kinds = "direct", "not_found"
+    assert [played(looked, ["There is none."], category=kind)[0] for kind in kinds] == [False, True]
+
+
 def test_a_read_fails_a_decline_where_there_are_no_records():
     declined = [Message("user", "do not list the boats"), Message("assistant", "All right.")]
     assert [played(declined, turns, category="negated")[0] for turns in (["OK."], [LIST, "OK."])] == [
@@ -72,3 +78,13 @@ def test_a_tool_that_is_not_declared_read_only_is_never_executed_for_a_score():
     yard = Boatyard()
     assert played(DESCRIBED, [LAUNCH, "Done."], Sandbox([yard.fleet, yard.launch]))[0]
     assert yard.boats == Boatyard().boats
+
+
+def test_scores_are_not_reused_after_a_tool_has_changed(tmp_path):
+    def identity(result):
+        (path := tmp_path / f"{result}/tools.py").parent.mkdir(exist_ok=True)
+        path.write_text(f"def fleet():\n    return {result}\n")
+        with Sandbox(path) as sandbox:
+            return rehearsals(sandbox, READS).code_identity
+
+    assert identity(1) == identity(1) != identity(2)

@@ -242,6 +242,14 @@ def test_every_target_sees_exactly_its_own_past(shapes, pack_tokens, devices):
                     assert parents[seen[1:]].tolist() == seen[:-1]
 
 
+def test_a_pack_ends_early_where_that_saves_repeating_a_catalogue():
+    def on_catalogue(token, size, rows):
+        return [TokenizedTurn(np.array([token] * size + [row] * 50, np.int32), size) for row in range(rows)]
+
+    rounds = pack_rounds([*on_catalogue(20, 300, 4), *on_catalogue(21, 900, 12)], 1600, 1)
+    assert [len(pack.turns) for [pack] in rounds] == [4, 12]
+
+
 def test_an_epoch_has_each_row_once_and_keeps_catalogues_together():
     groups = [list(range(9)), list(range(9, 17)), [17, 18], [19, 20]]
     order = batches(groups, 4, seed=0)

@@ -70,14 +70,16 @@ class Arguments:
         self.invented = invented  # by a model
         self.accepted: dict[Parameter, list[Any]] = {}  # for the parameters that refuse other values
         self.collections: Sequence[Collection] = ()
+        self.present = (
+            _SOME_DAY  # among the records' days, since a tool may refuse one far from its own today
+        )
 
-    @property
-    def present(self) -> date:
-        """A day among those of the records, since a tool may refuse one that is far from its own today."""
-        cells = (str(value) for each in self.collections for r in each.records for value in r.values())
+    def learn(self, collections: Sequence[Collection]) -> None:
+        self.collections = collections
+        cells = (str(value) for each in collections for r in each.records for value in r.values())
         days = [day for cell in cells if ISO_DAY.match(cell) and (day := meant_days("today", cell[:10]))]
         plausible = [day[0] for day in days if "1990" < day[0] < "2100"]  # 9999 stands for "never"
-        return date.fromisoformat(median_low(plausible)) if plausible else _SOME_DAY
+        self.present = date.fromisoformat(median_low(plausible)) if plausible else _SOME_DAY
 
     def names(self, tool: Schema, references: Sequence[str], rng: Random) -> list[str]:
         """The required parameters, and some of the others."""

@@ -34,7 +34,7 @@ _STORIES = (
     "Had a long call just now, mostly about the {} one. It took a while but we got there in the end. Please ",
     "You know the {} one? Someone brought it up again in the corridor and I promised to deal with it, so ",
     "About {}: I thought this had been handled ages ago, but apparently nobody got round to it. Can you ",
-    "so there was a bit of a mix-up with the {} one while I was away, long story, not worth going into. just ",
+    "so there was a bit of a mix-up with the {} one while I was away, long story, never again. just ",
     "A message came in regarding {}. They were perfectly polite about it and I can't really argue, so ",
     "The {} one came up at the meeting. There was a lot of talk, as usual, and the upshot is: ",
     "I was going through my notes on the train and found a scribble about {}. Before I forget again, ",

@@ -54,7 +54,9 @@ def ask_about(steps: Steps, parameter: str, target: Target, is_described: bool) 
         given = Given(parameter, How.DESCRIBED, tuple(clue.words for clue in clues))
         forbidden = collection.terms_of_others([target.record]) - terms(name)
     tools = {each: asking_for(each, parameter) for each in dict.fromkeys([*collection.fields, name])}
-    steps.script.request(Brief(tools[name], (given,), tuple(tools.values()), forbidden, is_question=True))
+    steps.script.request(
+        Brief(tools[name], (given,), tuple(tools.values()), forbidden, is_question=True, must_ask=True)
+    )
     value = written(facts[name])
     answer = steps.rng.choice(_ANSWERS).format(field=spelled(name), id=target.id, value=value)
     steps.script.answer(answer, [value, *_other_spellings(facts[name])])

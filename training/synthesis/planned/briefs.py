@@ -15,7 +15,6 @@ from needle.training.synthesis.mentions import mentions, substituted, written
 _MOST_DESCRIPTION_CHARS = 160
 _MOST_WORDS = 45  # apart from the values
 _PRONOUN = re.compile(r"\b(its?|them|their|him|his|her|that|this)\b", re.IGNORECASE)
-_ASKING = "Tell its"
 _ALL = re.compile(r"\b(all|both|every\w*|each)\b", re.IGNORECASE)
 _RETRACTING = re.compile(r"\b(not|no(?![.\s]*\d)|never|instead|wait|undo|except)\b|n't\b", re.IGNORECASE)
 
@@ -44,6 +43,7 @@ class Brief:
     forbidden: frozenset[str] = frozenset()  # terms that would point to another record or choice
     is_question: bool = False  # whether the request may ask for information
     is_command: bool = False  # whether it must be an imperative, so that a condition can be added to it
+    must_ask: bool = False  # whether it is a question about one field of a record
 
     def text(self, like: str = "") -> str:
         """`like` is another request for the same tool, whose vocabulary the new one may borrow."""
@@ -78,7 +78,7 @@ class Brief:
             return "it is not a request to act"
         if self.is_command and How.AS_BEFORE in ways and not _PRONOUN.search(rest):
             return "it does not refer back to the record"
-        if self.tool["description"].startswith(_ASKING) and not cues.asks:
+        if self.must_ask and not cues.asks:
             return "it is not a question"
         return None
 
@@ -92,7 +92,7 @@ def value_brief(tool: Schema, parameter: str) -> str:
 
 def asking_for(field: str, parameter: str) -> Schema:
     """The made-up tool that stands for a question about one field of a record."""
-    return made_up_tool(f"get_{field}", f"{_ASKING} {field.replace('_', ' ')}.", parameter)
+    return made_up_tool(f"get_{field}", f"Tell its {field.replace('_', ' ')}.", parameter)
 
 
 def made_up_tool(name: str, description: str, parameter: str) -> Schema:

@@ -29,7 +29,7 @@ class Exploration:
         listed = prober.survey()
 
         def links(reads: Sequence[str]) -> Links:
-            arguments.collections = collections_in((self._tools[n], listed[n]) for n in listed if n in reads)
+            arguments.learn(collections_in((self._tools[n], listed[n]) for n in listed if n in reads))
             return Links(prober, arguments, rng)
 
         if sandbox.has_instances:  # a first pass shows which tools change one

@@ -50,7 +50,7 @@ KINDS = {
     "count": Kind(2, asking.count),
     "not_found": Kind(4, declining.not_found),
     "ambiguous": Kind(4, declining.ambiguous),
-    "refused": Kind(1, declining.refused),
+    "refused": Kind(2, declining.refused),
     "no_tool": Kind(4, declining.no_tool),
     "missing_value": Kind(3, declining.missing_value),
     "negated": Kind(2, declining.negated),

@@ -113,7 +113,10 @@ def _question(says: Sequence[Sequence[str]], situation: Situation) -> Iterator[W
     ]
     parameter, key = next(iter((situation.steps[-1].call.arguments or record).items()))
     if fields and (given := _record_given(parameter, [key], record, situation, situation.request)):
-        yield Brief(asking_for(fields[0], parameter), (given,), is_question=True), situation.request
+        yield (
+            Brief(asking_for(fields[0], parameter), (given,), is_question=True, must_ask=True),
+            situation.request,
+        )
 
 
 def _briefed(calls: Sequence[Call], situation: Situation) -> Iterator[Written]:

@@ -13,6 +13,7 @@ from needle.agent.credentials import is_credential_name
 from needle.agent.execution import Outcome, check_timeout
 from needle.agent.results import jsonable
 from needle.errors import DataError, NeedleError
+from needle.training.code_identity import tools_identity
 from needle.training.environments.environment import load_environment
 from needle.training.environments.instance import Fault, Instance
 from needle.training.environments.worker import finished
@@ -57,6 +58,9 @@ class Sandbox:
             self._factory, self._name = partial(_UsersTools, tools), "the tools"
         self._first, subject, self.schemas = self._started()
         self.declared = self._first.read_only
+        self.code = (
+            loaded.code_identity if self.has_instances else tools_identity(tools, subject._task_tools())
+        )
         self.runnable = [tool["name"] for tool in self.schemas]
         if not self.has_instances:
             self.runnable = [name for name in subject._task_tools().functions if self.declared.get(name)]

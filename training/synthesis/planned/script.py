@@ -105,7 +105,9 @@ class Script:
             if turn.is_learned and sound_part(turn.answer, situation) != turn.answer:
                 raise Skip("its answer does not pass the check against the results")
             answer = turn.answer or report(situation)
-            conversation = conversation.extended(Message("assistant", answer, decision_only=not turn.is_learned))
+            conversation = conversation.extended(
+                Message("assistant", answer, decision_only=not turn.is_learned)
+            )
         if not conversation.messages:
             raise Skip("no request was written that means its call")
         return conversation

@@ -18,7 +18,7 @@ _OTHERS = (2, 2, 3, 3, 4, 5, 7, 12)  # how many records stay beside those that t
 def thinned(
     result: str, collection: Collection, needed: Sequence[Record], clues: Sequence[Clue], rng: Random
 ) -> str:
-    """The `needed` records stay, and so do most that share a word with the clues, since they teach the most."""
+    """The `needed` records stay. Those that share a word with the clues teach the most, and tend to stay."""
     ids = [terms(str(record[collection.key])) for record in collection.records]
     needed_ids = [terms(str(record[collection.key])) for record in needed]
     wanted, others = terms_of_clues(clues), rng.choice(_OTHERS)
