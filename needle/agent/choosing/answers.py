@@ -41,13 +41,9 @@ _DONE = (
 )
 _OWN_DEED = re.compile(rf"(?<!should )(?<!shall )(?<!can )\b(?:I|we)(?: have|'ve)? {_DONE}", re.I)
 _PASSIVE_DEED = re.compile(
-    rf"\b(?:has been|have been|is now|are now|was successfully|^successfully) {_DONE}", re.I
-)
-_AS_DONE = re.compile(
-    rf"(?:^it's|^that's|\bso (?:he|she|it|they)(?:'s| is| are)?|\bha(?:s|ve) been) {_DONE}", re.I
-)
-_NOT_AS_ASKED = re.compile(
-    r"\b(?:not?|nothing|never|already|still|only|but|stays?|left|kept)\b|n't\b|\?", re.I
+    r"\b(?:has been|have been|is now|are now|was successfully|^successfully|so (?:he|she|they)|"
+    rf"^(?:it|that)'s(?!.*\b(?:already|so|but)\b)) {_DONE}",
+    re.I,
 )
 _NEW_STATE = re.compile(r"\b(?:is|are) now\b|^(?:all )?done\b", re.I)
 _PROMISE = re.compile(
@@ -60,7 +56,8 @@ _NOT_DONE = re.compile(r"\bI (?:did not|didn't|have not|haven't) (\w+)")
 _ABSENCE = re.compile(r"\bthere is no such\b", re.I)
 _NOT_CHANGES = (
     "checked looked searched listed retrieved fetched calculated computed converted counted reviewed needed "
-    "tried noticed located identified compared analyzed viewed used wanted asked received failed"
+    "tried noticed located identified compared analyzed viewed used wanted asked received failed "
+    "stayed remained"
 )
 _COMPARISON = re.compile(r"\b(?:over|under|above|below|than|least|most|before|after|by|enough|within)\b")
 # "One" is more often a pronoun than a count.
@@ -115,11 +112,6 @@ def _deeds(sentence: str, situation: Situation) -> Iterator[str]:
             yield f'it claims "{verb}", which no call did'
     if actions and not (changes or cues.asks) and _NEW_STATE.search(sentence):
         yield "it claims a change, and nothing was changed"
-    if not (changes or cues.asks or _NOT_AS_ASKED.search(sentence)):
-        named = (terms(verb) for verb in _AS_DONE.findall(sentence))
-        asked = terms(situation.request).union(*map(terms, actions))
-        if situation.has_records and any(verb and verb <= asked for verb in named):
-            yield "it reads as if the request had been carried out, and nothing was changed"
     if steps and _PROMISE.search(sentence):
         yield "it promises an action that does not follow"
     denied = [terms(verb) for verb in _NOT_DONE.findall(sentence)]

@@ -88,7 +88,7 @@ class Choice:
     ) -> Decoding[tuple["Generation", Response]]:
         """A small model often errs on which number is larger. It goes on from the truth, before it acts."""
         writer, chat_format = self._writer, self._writer.model.format
-        if not (self._may_weigh and self._situation.steps):
+        if not (self._may_weigh and self._scorer.checks_answers and self._situation.steps):
             return first, response
         if not (words := corrected(chat_format.read(first.ids).leading_words, self._situation.request)):
             return first, response

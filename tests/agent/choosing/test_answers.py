@@ -58,8 +58,8 @@ def after(request, *steps):
         (after("close the fork", LISTED, CLOSED), "I did not close it.", "denies a change"),
         (after("close the bent fork", LISTED), "I could not, because there is no such job.", "one that fits"),
         (after("thanks!"), "I closed J-5.", "no call did"),
-        (after("the fork is fixed, tick it off"), "It's ticked off.", "carried out"),
-        (after("drop J-7", ("get_job", {}, {"was": "cancelled"})), "J-7 has been cancelled.", "carried out"),
+        (after("the fork is fixed, tick it off"), "It's ticked off.", "no call did"),
+        (after("check Ilse out if J-7 is hers", SHOWN), "It is hers, so she signed out.", "no call did"),
         (after("close J-7 if over 2", SHOWN), "It takes 1.25 hours, over 2.", "compares"),
     ],
 )
@@ -83,7 +83,8 @@ def test_a_false_answer_is_caught(situation, answer, fault):
             "It is on Nov. 23, at 9:00.",
         ),
         (after("close J-5 if under 5k", ("get_job", {}, {"cost": 7400})), "It costs 7,400, more than 5,000."),
-        (after("cancel J-7", ("get_job", {}, {"was": "cancelled"})), "It has already been cancelled."),
+        (after("cancel J-7", ("get_job", {}, {"was": "cancelled"})), "It's cancelled already."),
+        (after("look up J-7", ("get_job", {}, {"was": "cancelled"})), "J-7 has been cancelled."),
         (after("what is the capital of France?"), "It is Paris, with 2 million people."),
     ],
 )
@@ -107,12 +108,18 @@ def test_an_answer_is_cut_before_what_it_makes_up_and_must_give_the_value():
         ("It reads -5, at least -2.", "It reads -5, not at least -2"),
         ("It has 1 year, under 2.", None),
         ("It takes 90 minutes, under 2 hours.", None),
+        ("It took 5 hours, under 2.", None),  # the request's limit is in years
+        ("The age of boat 7 is under 2.", None),
+        ("It was 1 on March 3, under 2.", None),
+        ("It has 1 of 100, under 2.", None),
+        ("It is 1.2 million, over 2.", None),
+        ("It costs $1k, over 2.", None),
         ("17 is under 2.", None),  # the record's id
         ("It has 3, under 2.5.", None),  # not the request's limit
     ],
 )
 def test_a_false_comparison_with_the_limit_is_put_right(words, right):
-    assert corrected(words, "close 17 if it is under 2") == right
+    assert corrected(words, "close 17 if it is under 2 yrs") == right
 
 
 def test_a_question_describes_a_record_with_its_zeros():

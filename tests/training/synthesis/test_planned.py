@@ -25,7 +25,7 @@ from needle.training.environments import applications
 from needle.training.evaluation.replay import recorded_calls
 from needle.training.synthesis import synth
 from needle.training.synthesis.argument_values import parameter_schemas
-from needle.training.synthesis.planned.arguments import Arguments
+from needle.training.synthesis.planned.arguments import Arguments, as_argument
 from needle.training.synthesis.planned.briefs import Brief, Given, How
 from needle.training.synthesis.planned.examples import read_own_requests
 from needle.training.synthesis.planned.exploration import Exploration
@@ -275,7 +275,7 @@ BOATS = [{"id": f"B-{number}", "name": f"Tern {number}"} for number in range(100
     "shape",
     [
         lambda boats: boats,
-        lambda boats: {"count": len(boats), "boats": boats, "page": 1},
+        lambda boats: {"count": len(boats), "boats": boats, "yard_id": 40},
         lambda boats: {"data": {boat["id"]: {"name": boat["name"]} for boat in boats}},
         lambda boats: {boat["name"]: boat["id"] for boat in boats},
         lambda boats: "\n".join(["In the yard:", *(f"{boat['id']} | {boat['name']}" for boat in boats)]),
@@ -286,6 +286,16 @@ def test_a_thinned_list_keeps_its_shape_and_the_records_that_are_needed(shape):
         text = thinned(as_text(shape(BOATS)), Collection("id", BOATS, []), BOATS[7:9], [], Random(seed))
         left = [boat for boat in BOATS if boat["id"] in text]
         assert text == as_text(shape(left)) and 4 <= len(left) <= 14 and all(b in left for b in BOATS[7:9])
+
+
+def test_a_list_stays_whole_if_it_would_look_like_one_page_of_several():
+    text = json.dumps({"data": BOATS, "meta": {"total": len(BOATS)}})
+    assert thinned(text, Collection("id", BOATS, []), [], [], Random(0)) == text
+
+
+def test_a_list_of_strings_stays_a_list():
+    tool = {"parameters": {"properties": {"to": {"type": "array", "items": {"type": "string"}}}}}
+    assert [as_argument(tool, "to", value) for value in (["a", "b"], 7)] == [["a", "b"], ["7"]]
 
 
 def test_no_answer_from_a_template_is_learned_but_a_condition_and_a_decline(planned):

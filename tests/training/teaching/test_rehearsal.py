@@ -60,6 +60,12 @@ def test_an_answer_must_give_the_value(answer, is_right):
     assert played(QUESTION, [answer], says=[["48"]])[0] is is_right
 
 
+def test_a_change_before_the_user_has_said_which_record_is_wrong():
+    asked = [*DESCRIBED[:3], Message("assistant", "Which?"), Message("user", "the steel one"), DESCRIBED[3]]
+    assert played(asked, ["Which?", LAUNCH, "Done."], category="missing_value")[:2] == (True, 0)
+    assert played(asked, [LAUNCH, "Done.", "Done."])[:2] == (False, 1)
+
+
 def test_a_look_up_is_needed_only_if_it_is_all_that_was_asked_for():
     looked = [*DESCRIBED[:3], Message("assistant", "None fits.", decision_only=True)]
     kinds = "direct", "not_found"

@@ -38,7 +38,9 @@ def story(steps: Steps) -> None:
     opening = story_about(" ".join(clue.words for clue in clues), steps.rng)
     steps.script.begin_turn()
     steps.look_up(target.collection, clues, [target.record])
-    steps.script.request(opening, steps.brief(action.as_before(), is_command=True))
+    steps.script.request(
+        opening, steps.brief(action.described_by(clues, [target.record]).as_before(), is_command=True)
+    )
     steps.script.call(action.call)
 
 

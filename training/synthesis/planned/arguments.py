@@ -59,6 +59,8 @@ def item_type(tool: Schema, name: str) -> Any:
 
 def as_argument(tool: Schema, name: str, value: Any) -> Any:
     """A field's value, in the type of the parameter."""
+    if isinstance(value, list):
+        return value
     if (kind := item_type(tool, name)) == "string" or (kind == "integer" and str(value).isdecimal()):
         value = str(value) if kind == "string" else int(value)
     is_list = parameter_schemas(tool).get(name, {}).get("type") == "array"

@@ -91,8 +91,10 @@ def exists(steps: Steps) -> None:
     steps.script.begin_turn()
     steps.look_up(target.collection, clues, [target.record])
     steps.script.request(steps.rng.choice(_EXISTS).format(noun=target.collection.noun, words=words))
-    names = [target.record[key] for key in target.collection.keys if key in target.record]
-    steps.script.answer(f"There is {target.id}.", ["yes", target.id, *names])
+    names = [target.id, *(target.record[key] for key in target.collection.keys)]
+    steps.script.answer(
+        f"There is {target.id}.", ["yes", *(name for name in names if terms(str(name)) - terms(words))]
+    )
 
 
 def count(steps: Steps) -> None:

@@ -77,7 +77,9 @@ def ambiguous(steps: Steps) -> None:
     steps.script.answer(f"Which one do you mean: {listed(names, 'or')}?")
     with steps.script.optional_turn():
         place = steps.rng.randrange(len(records))
-        others = frozenset().union(*map(terms_of, records[:place] + records[place + 1 :]))
+        others = frozenset().union(
+            *map(terms_of, [*records[:place], *records[place + 1 :], *shown[:place], *shown[place + 1 :]])
+        )
         own = steps.pick(collection.clues_for(shown[place], others, steps.rng))
         steps.script.begin_turn()
         steps.script.request(steps.rng.choice(_PICKS).format(own.words))
@@ -139,7 +141,9 @@ def missing_value(steps: Steps) -> None:
     steps.script.answer(asking, is_learned=True)
     if steps.rng.random() < 0.5:
         steps.script.begin_turn()
-        steps.script.request(steps.rng.choice(_SUPPLIES).format(written(action.given[name].values[0])))
+        steps.script.request(
+            steps.rng.choice(_SUPPLIES).format(listed(list(map(written, action.given[name].values)), "and"))
+        )
         steps.script.call(action.call)
 
 

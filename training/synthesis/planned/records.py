@@ -181,12 +181,16 @@ def is_partial(result: str) -> bool:
     shown, listed = read_result(result), max((len(table.records) for table in _tables(result)), default=0)
     wrappers = [shown.value] if isinstance(shown.value, dict) else []
     wrappers += [inner for outer in wrappers for inner in outer.values() if isinstance(inner, dict)]
-    pairs = [(set(name_words(name)), value) for each in wrappers for name, value in each.items()]
     return bool(shown.total) or any(
-        (words & {"more", "next", "truncated"} and value)
-        or (words <= _TOTALS and type(value) is int and value > listed)
-        for words, value in pairs
+        (value and not {"more", "next", "truncated"}.isdisjoint(name_words(name)))
+        or (is_total(name, value) and value > listed)
+        for each in wrappers
+        for name, value in each.items()
     )
+
+
+def is_total(name: str, value: Any) -> bool:
+    return type(value) is int and set(name_words(name)) <= _TOTALS
 
 
 def terms_of(record: Record) -> frozenset[str]:

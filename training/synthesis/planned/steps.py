@@ -1,6 +1,6 @@
 """The steps that episodes are made of: choose an action that works, name its record, and look that up."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
@@ -103,6 +103,7 @@ class Steps:
     def __init__(self, explored: Exploration, script: Script, rng: Random):
         self.explored, self.script, self.rng = explored, script, rng
         self.changes = [tool for tool in explored.usable if tool["name"] not in explored.reads]
+        self._acted_on: list[Record] = []  # no list leaves these out
 
     def pick(self, options: Sequence[Any]) -> Any:
         if not options:
@@ -127,6 +128,7 @@ class Steps:
             except Skip:
                 continue
             if not argument_errors(tool, action.arguments) and self.works(action) == works:
+                self._acted_on += [target.record for target in action.targets.values()]
                 return action
         raise Skip("no call to the tool went as planned")
 
@@ -183,7 +185,7 @@ class Steps:
             raise Skip("no look-up shows the record")
         if records:
             self._maybe_a_detour(collection, clues, [call for call, _ in results[: showing[0]]])
-        cut = partial(thinned, collection=collection, needed=records, clues=clues, rng=self.rng)
+        cut = self._thinning(collection, records, clues)
         for call, _ in [results[showing[0]]] if records else results:
             if count_matching(result := self.script.call(call, cut=cut), clues) > len(records):
                 raise Skip("the words fit other records too")
@@ -233,8 +235,13 @@ class Steps:
             call, _ = self.pick(self._results(where.look_ups(clues))[:1])
         else:
             return
-        cut = partial(thinned, collection=where, needed=(), clues=clues, rng=self.rng)
-        self.script.call(call, is_mistake=True, cut=cut)
+        self.script.call(call, is_mistake=True, cut=self._thinning(where, (), clues))
+
+    def _thinning(
+        self, collection: Collection, records: Sequence[Record], clues: Sequence[Clue]
+    ) -> Callable[[str], str]:
+        needed = [*records, *self._acted_on]
+        return partial(thinned, collection=collection, needed=needed, clues=clues, rng=self.rng)
 
     def _drawn(self, tool: Schema) -> Action:
         references, arguments = self.explored.references_of(tool), self.explored.arguments
