@@ -31,7 +31,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     )
     parser.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
 
-    meaning = "the rows to plan (default: 400) or to ask a server for (100); repeat the command to resume"
+    meaning = "the rows to plan (default: 560) or to ask a server for (100); repeat the command to resume"
     add_count(parser, "--count", meaning)
 
     planned = parser.add_argument_group("planned rows, as in `needle teach`")

@@ -28,7 +28,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     )
     add("--eval-data", metavar="FILE", help="rows of your own, to score before and after")
     add("--weights", help="the model or adapter to start from (default: the default model)")
-    add_count(parser, "--count", "the number of rows to plan (default: 400)")
+    add_count(parser, "--count", "the number of rows to plan (default: 560)")
     add("--seed", type=int, default=0, help="the random seed (default: 0)")
     add("--overwrite", action="store_true", help="tune again, after the rows have been edited")
     add("--no-progress", dest="progress", action="store_false", help="print only the report")

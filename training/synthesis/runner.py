@@ -46,7 +46,7 @@ def synth(
 ) -> list[Row]:
     """Returns new, checked rows in chat form, and writes them to `out` as JSON Lines if it is given.
 
-    With only `tools` or an `environment`, it explores them and plans `count` rows (default 400), as `teach`
+    With only `tools` or an `environment`, it explores them and plans `count` rows (default 560), as `teach`
     does. `explore` asks for that with an endpoint too, which then writes the requests.
 
     Without an endpoint, each example in `data` gives up to `copies` rows (default 1) of each of `kinds`.

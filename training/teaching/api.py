@@ -51,7 +51,7 @@ def teach(
     progress: bool = True,
     **overrides: Any,
 ) -> Teaching:
-    """Plans `count` rows (default 400), tunes a model on them in the folder `out`, and measures it.
+    """Plans `count` rows (default 560), tunes a model on them in the folder `out`, and measures it.
 
     Of `tools`, only those that are declared read-only are executed. With an `environment`, which is a class
     whose public methods are the tools, any may be executed on a new instance.
