@@ -35,7 +35,14 @@ _OBJECTIVE_KEYS = {
 }
 _OPTIONAL_KEYS = {key: None for keys in _OBJECTIVE_KEYS.values() for key in keys}
 # The values of the keys that a stored recipe lacks.
-UNSTORED = {"objective": "supervised", "rounds": 1, "replay_every": 2, "replay_rows": None, "select": None}
+UNSTORED = {
+    "objective": "supervised",
+    "rounds": 1,
+    "replay_every": 2,
+    "replay_rows": None,
+    "select": None,
+    "planned": False,
+}
 
 
 class _Table(BaseModel):
@@ -85,6 +92,7 @@ class Recipe(_Table):
     held_out: float = Field(ge=0, lt=1, description="the share of rows kept for scoring, 200 at most")
     evaluations: Count = Field(description="how often the held-out rows are scored; the best is kept")
     select: str | None = Field(None, description="the --metric whose highest value chooses the weights")
+    planned: bool = Field(False, description="the rows are planned ones, to which the scorer is adjusted")
     checkpoint_every: Count = Field(description="steps between checkpoints")
     tensorboard: bool = Field(description="also write the metrics for TensorBoard")
     dtype: Literal["bfloat16", "float32"] = Field(description="the type of the matrix products")

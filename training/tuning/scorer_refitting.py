@@ -31,6 +31,17 @@ _MOST_LOOKS = 64  # each costs one decoding
 _MOST_SLATES = 12  # each costs about eight
 _PRECISIONS = (3.0, 1.0, 0.3)  # of the prior. A looser one is taken only if fewer turns are then outvoted
 _OFTEN, _FEWEST = 0.25, 2  # the share and the number of labels that make a habit
+# A model is sure of its planned rows, so they cannot show these weights. Written conversations chose them.
+_AFTER_PLANNED_ROWS = {
+    # It was taught when to stop, and knows the tools better than its base, so its doubtful calls stand.
+    "words.overruling": -2.5,
+    "base_choice": -0.4,
+    "both_choice": 0.7,
+    # It is also sure of a record that the request's words do not single out.
+    "write.record.tied": -4.3,
+    "write.record.behind": -3.7,
+    "write.record.none_match": -3.2,
+}
 
 _Item = TypeVar("_Item")
 
@@ -91,6 +102,14 @@ def refit_scorer(
         looks |= slates(doubted[:_MOST_SLATES], start.candidates)
     fits = (fit_scorer(looks.values(), start, precision) for precision in _PRECISIONS)
     return min(fits, key=lambda fit: sum(_is_outvoted(fit, each) for each in looks.values()))
+
+
+def for_planned_rows(model: LoadedModel) -> LoadedModel:
+    """`model`, with the scorer from which the fit to planned rows starts."""
+    if (scorer := model.scorer) is None:
+        return model
+    weights = {look: getattr(scorer, look) | _AFTER_PLANNED_ROWS for look in ("first_look", "choice")}
+    return replace(model, scorer=scorer.model_copy(update=weights))
 
 
 def with_habits(scorer: Scorer, turns: Iterable[TaughtTurn]) -> Scorer:

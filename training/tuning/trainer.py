@@ -34,6 +34,7 @@ from needle.training.tuning.progress import (
 )
 from needle.training.tuning.recipe import Recipe
 from needle.training.tuning.refitting import Refitted
+from needle.training.tuning.scorer_refitting import for_planned_rows
 from needle.training.tuning.scores import Scores, ranking_score, unit_of
 from needle.training.tuning.served import Served
 from needle.training.tuning.source import Source
@@ -154,7 +155,8 @@ class Trainer:
     def _keep_if_best(self, step: int, tuned: Params) -> None:
         """A tie goes to the later step. The starting weights are kept only while all others are worse."""
         self._check_finite(step, float(norm(tuned)))
-        refitted = self.refit(self.served.tuned(tuned))
+        model = self.served.tuned(tuned)
+        refitted = self.refit(for_planned_rows(model) if self.recipe.planned else model)
         if not self.evaluate:
             self._save_weights(step, tuned, refitted, None, {})
             return

@@ -68,6 +68,7 @@ def _of_words(candidate: Candidate, situation: Situation, stage: str) -> Feature
         f"words.{stage}.condition": cues.condition,
         "words.records": situation.has_records and not situation.changes,
         "words.first": candidate.source == FIRST,
+        "words.overruling": candidate.source != FIRST and not situation.changes,
         "words.unsound": candidate.is_unsound,
         "words.courtesy": cues.courtesy and stage == "start",
         "words.negation": cues.negation,

@@ -1,6 +1,9 @@
 """The kinds of episode in which the user asks for something to be done, and it is."""
 
+import re
+
 from needle.agent.chat.conversation import Call
+from needle.agent.choosing.words import numbers
 from needle.training.synthesis.argument_values import parameter_schemas
 from needle.training.synthesis.mentions import mentions, written
 from needle.training.synthesis.planned.asides import story_about, with_an_aside
@@ -10,6 +13,7 @@ from needle.training.synthesis.planned.steps import Action, Steps
 from needle.training.synthesis.source import Skip
 
 _JOINS = (", and ", " and ", ", then ", ". Also ", ". And ", "; ", " and also ")
+_ASKING_FOR_IT = (", and tell me its number", ". What id does that get?", ". What's the reference?")
 _THANKS = ("thanks", "Thanks!", "great, thank you", "cheers", "perfect, that's all", "ok thx", "Lovely, ta.")
 _WELCOMES = ("You're welcome.", "Glad to help.", "Any time.")
 _CORRECTIONS = (
@@ -24,7 +28,16 @@ _REPEATS = ("same for {}", "and {}", "{} too", "now the same for {}", "And {} as
 
 
 def direct(steps: Steps) -> None:
-    _serve(steps, _any_action(steps))
+    action, rng = _any_action(steps), steps.rng
+    if action.targets and rng.random() < 0.15:
+        action = _by_its_number(action)
+    may_create = action.tool in steps.changes and action.tool not in steps.changes_to()
+    if may_create and steps.explored.collections and rng.random() < 0.25:
+        steps.script.begin_turn()
+        steps.script.request(steps.brief(action), rng.choice(_ASKING_FOR_IT))
+        steps.script.call(action.call)
+    else:
+        _serve(steps, action)
 
 
 def described(steps: Steps) -> None:
@@ -114,6 +127,15 @@ def _any_action(steps: Steps) -> Action:
     others = [tool for tool in steps.explored.usable if tool not in sources]
     creating = [tool for tool in steps.changes if tool not in steps.changes_to()]
     return steps.action([*sources, *others * 2, *creating * 2])
+
+
+def _by_its_number(action: Action) -> Action:
+    """People say 72 for INV-0072, where no other id or value could be meant."""
+    ids = map(str, action.target.collection.column(action.target.reference.field))
+    found = re.fullmatch(r"([A-Za-z]+[-_]?)0*([1-9]\d+)", str(action.target.id))
+    if not found or numbers(action.terms()) or not all(re.fullmatch(rf"{found[1]}\d+", each) for each in ids):
+        return action
+    return action.giving(Given(action.parameter, How.STATED, (found[2],)))
 
 
 def _another_action(steps: Steps, first: Action) -> Action:

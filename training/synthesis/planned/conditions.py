@@ -74,6 +74,10 @@ def _claim(field: str, value: Any, groups: Sequence[str], rng: Random) -> Claim:
     if isinstance(value, bool):
         wanted = rng.random() < 0.6
         return Claim("", field if wanted else f"not {field}", value == wanted, f"It is {_not(value)}{field}")
+    if is_number(value) and value >= 0 and rng.random() < (0.12 if value else 0.8):
+        is_zero = rng.random() < 0.4
+        finding = f"The {field} is {written(value)}"
+        return Claim(field, "still zero" if is_zero else "anything at all", is_zero == (not value), finding)
     if is_number(value):
         limit, is_above = _limit_near(value, rng), rng.random() < 0.55
         is_true = (value > limit) == is_above

@@ -41,7 +41,7 @@ KINDS = {
     "story": Kind(4, acting.story),
     "follow_up": Kind(9, acting.follow_up),
     "several": Kind(7, acting.several),
-    "all_matching": Kind(5, acting.all_matching),
+    "all_matching": Kind(7, acting.all_matching),
     "condition": Kind(13, conditions.condition),
     "recover": Kind(3, acting.recover),
     "question": Kind(7, asking.question),

@@ -26,6 +26,7 @@ from needle.training.synthesis.english import action
 from needle.training.synthesis.mentions import mentions
 from needle.training.synthesis.planned.arguments import Parameter, form_of
 from needle.training.synthesis.planned.briefs import Brief, value_brief
+from needle.training.synthesis.planned.verbs import reworded
 from needle.training.synthesis.rows import Skipped
 from needle.training.synthesis.writer import VOICES
 
@@ -98,7 +99,10 @@ class RequestWriter:
                     self._skipped["request", "a model reads it as another call"] += 1
                     del written[brief]
             found |= written
-        return found
+        if self._server:
+            return found
+        rng = Random(f"{self._seed}:{part}")
+        return {brief: _with_another_verb(brief, found[brief], rng) for brief in briefs if brief in found}
 
     def read(self, requests: Sequence[tuple[Sequence[Schema], str]]) -> list[dict[str, Any]]:
         """The call that a model is sure of for each request, with only its flags and choices, or {}."""
@@ -135,6 +139,12 @@ class RequestWriter:
         return replace(
             request, first_output=self._local.model.format.tokenizer.encode(verb, continuation=True)
         )
+
+
+def _with_another_verb(brief: Brief, request: str, rng: Random) -> str:
+    """This follows the reading, since a verb that the model misreads is the one that it needs to learn."""
+    other = reworded(request, [tool for tool in brief.rivals if tool != brief.tool], rng)
+    return request if replace(brief, is_command=False).fault(other) else other
 
 
 def _sure_call(response: Response) -> dict[str, Any]:
