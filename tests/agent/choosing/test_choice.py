@@ -8,7 +8,12 @@ from tuning_support import LAMP, QUICK, lamp_rows
 
 import needle
 from needle import Needle
+from needle.agent.backends.local import LocalBackend
+from needle.agent.backends.protocol import TurnOptions
+from needle.agent.backends.routines import respond_all
+from needle.agent.chat.conversation import Call, Conversation, Message
 from needle.agent.choosing.scorer import Scorer
+from needle.agent.retrieval import Selector
 from needle.errors import WeightsError
 from needle.model.files.folder import SCORER
 
@@ -67,6 +72,33 @@ def test_words_can_win_and_are_streamed_as_they_end_up(scored_by):
     response = events[-1]["response"]
     assert (response["stop_reason"], response["withdrawn_calls"]) == ("answered", [OFF])
     assert "".join(event["text"] for event in events if event["event"] == "text") == response["text"] != ""
+
+
+def test_a_false_comparison_is_put_right_before_the_model_acts_on_it(tiny_weights, tmp_path):
+    def row(request, *reply):
+        looked = Message("assistant", "", (Call("list_lamps", {}),), context_only=True), Message("tool", "9")
+        return Conversation(
+            (LAMP, LISTING), (Message("user", request), *looked, Message("assistant", *reply))
+        )
+
+    false, true = (
+        row("off if under 2", "9, under 2.", (Call(**OFF),)),
+        row("dim if under 2", "9, not under 2, so no."),
+    )
+    rows = [false.to_row(), true.to_row()] * 4
+    folder = needle.finetune(
+        rows, tmp_path, weights=tiny_weights, **QUICK | {"steps": 120, "held_out": 0}
+    ).folder
+    Scorer(candidates=6, weigh_below=0, confirm_below=0, first_look={}, choice={}).write(folder)
+
+    def reply(**options):
+        [(_, response)] = respond_all(
+            LocalBackend(folder), Selector(), [false.before(3)], TurnOptions(60, **options)
+        )
+        return response["text"], response["function_calls"]
+
+    assert reply(as_written=True) == ("9, under 2.", [OFF])
+    assert reply() == ("9, not under 2, so no.", [])
 
 
 def test_the_weights_own_threshold_makes_a_run_ask(scored_by):

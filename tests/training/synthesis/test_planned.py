@@ -34,6 +34,7 @@ from needle.training.synthesis.planned.records import Collection, lone_record
 from needle.training.synthesis.planned.requests import RequestWriter
 from needle.training.synthesis.planned.sandbox import Sandbox
 from needle.training.synthesis.planned.thinning import thinned
+from needle.training.synthesis.planned.verbs import reworded
 
 
 @pytest.fixture
@@ -291,6 +292,27 @@ def test_a_thinned_list_keeps_its_shape_and_the_records_that_are_needed(shape):
 def test_a_list_stays_whole_if_it_would_look_like_one_page_of_several():
     text = json.dumps({"data": BOATS, "meta": {"total": len(BOATS)}})
     assert thinned(text, Collection("id", BOATS, []), [], [], Random(0)) == text
+
+
+@pytest.mark.parametrize(
+    ("request_", "rival", "present", "absent"),
+    [
+        ("Please cancel B-12", "set_fee", "Please call off B-12", "Please void off B-12"),
+        ("cancel B-12", "delete_boat", "scrap B-12", "drop B-12"),  # "drop" may also mean to delete
+        ("cancel B-12", "scrap_boat", "void B-12", "scrap B-12"),
+        ("send out the bill", "set_fee", "send out the bill", "email out the bill"),
+    ],
+)
+def test_a_verb_is_replaced_only_by_one_that_suggests_no_other_tool(request_, rival, present, absent):
+    variants = {reworded(request_, [{"name": rival, "description": ""}], Random(seed)) for seed in range(200)}
+    assert present in variants and absent not in variants
+
+
+def test_an_id_is_sometimes_given_by_its_number_alone(server):
+    rows = list(read_examples(synth(environment=Boatyard, kinds=["direct"], count=60, **server.options)))
+    short = [row for row in of_kind(rows, "direct") if "B-" not in row.messages[0].content]
+    pairs = [(row.messages[0].content, row.messages[1].calls[0].arguments.get("boat_id")) for row in short]
+    assert any(key for _, key in pairs) and all(key[2:] in request for request, key in pairs if key)
 
 
 def test_a_list_of_strings_stays_a_list():

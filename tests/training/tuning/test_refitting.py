@@ -60,6 +60,14 @@ def test_what_was_taught_is_outvoted_before_the_fit_and_not_after(scored_by, tmp
     assert weighed["function_calls"] == [OFF] and len(weighed["candidates"]) > 1
 
 
+def test_only_after_planned_rows_does_the_scorer_doubt_a_record_that_others_tie_with(scored_by, tmp_path):
+    start, weights = scored_by(SURE), []
+    for planned in False, True:
+        run = needle.finetune(lamp_rows(2), tmp_path / str(planned), weights=start, planned=planned, **STILL)
+        weights.append(read_scorer(run.folder).first_look.get("write.record.tied", 0))
+    assert weights[0] == 0 and weights[1] < -4
+
+
 @pytest.mark.parametrize(("scorer", "expected"), [(SURE, 0), (OUTVOTING, 2)])
 def test_only_a_few_doubted_turns_are_weighed(scored_by, tmp_path, monkeypatch, scorer, expected):
     weighed, gather = [], Slate.gather
