@@ -23,10 +23,11 @@ def pytest_configure(config):
     # Needle stores only programs that are slow to compile, but the tests have thousands of quick ones.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if not hasattr(config, "workerinput"):
-        # Converted weights are large, and kept ones would hide a change to how they are converted.
-        drop_weights = partial(shutil.rmtree, cache / "weights", ignore_errors=True)
-        drop_weights()
-        config.add_cleanup(drop_weights)
+        # These are large, and kept ones would hide a change to how they are computed.
+        for kind in "weights", "prefixes":
+            drop = partial(shutil.rmtree, cache / kind, ignore_errors=True)
+            drop()
+            config.add_cleanup(drop)
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ Each request goes to every engine in turn, so that a noisy machine slows them al
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -18,6 +19,7 @@ from machine import limits
 
 from needle.agent.chat.chat_format import load_chat_format
 from needle.agent.chat.conversation import Conversation, Message
+from needle.model.files.disk_cache import cache_folder
 from needle.model.files.hub import GRANITE
 
 # name: (title, the requests that warm each engine, the timed requests, the token limit)
@@ -61,6 +63,7 @@ def main():
     if unknown := (set(names) - set(ENGINES)) | (set(parts) - set(PARTS)):
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
 
+    shutil.rmtree(cache_folder() / "prefixes", ignore_errors=True)  # or the new tools would be known ones
     print("machine:", ", ".join(f"{value:.0f} {name}" for name, value in in_new_process(limits).items()))
     workers = {name: Worker(name) for name in names}
     ours = {name: worker for name, worker in workers.items() if name.startswith("needle")}

@@ -1,4 +1,4 @@
-"""The disk cache of compiled programs and converted weights, which makes later starts quick.
+"""The disk cache of compiled programs, converted weights and prefixes, which makes later starts quick.
 
 Weights are checked once, when they are converted. After that they are memory-mapped without being read.
 
@@ -11,7 +11,9 @@ import os
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -38,46 +40,63 @@ def keep_compilations() -> None:
     folder = cache_folder() / "compiled"
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-        _drop_oldest_programs(folder)
+        # JAX's own limit reads every entry at each write, which soon takes longer than compiling does.
+        drop_oldest(folder, MAX_PROGRAM_BYTES)
     if os.access(folder, os.W_OK):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
 
 
-def _drop_oldest_programs(folder: Path) -> None:
-    # This runs once in a process. JAX's own size limit reads every entry at each write, which soon takes
-    # longer than compiling does.
-    programs = [(path, path.stat()) for path in folder.iterdir()]
+def drop_oldest(folder: Path, most_bytes: int) -> None:
+    files = [(path, path.stat()) for path in folder.iterdir()]
     kept = 0
-    for path, status in sorted(programs, key=lambda program: -program[1].st_mtime):
+    for path, status in sorted(files, key=lambda file: -file[1].st_mtime):
         kept += status.st_size
-        if kept > MAX_PROGRAM_BYTES:
+        if kept > most_bytes:
             path.unlink(missing_ok=True)
 
 
 def cached_params(stamp: str, config: ModelConfig, read: Callable[[], Params]) -> Params:
     """The model's parameters, mapped from the cache. If they are not there, `read` them and store them."""
-    leaves, tree = jax.tree.flatten(shapes(config))
-    sizes = [leaf.size * leaf.dtype.itemsize for leaf in leaves]
-    *offsets, total = np.cumsum([0, *(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]).tolist()
-    if total < MIN_BYTES:
+    like, path = shapes(config), path_for("weights", stamp, config)
+    if _offsets(like)[-1] < MIN_BYTES:
         return read()
-    key = hashlib.sha256(repr((stamp, config)).encode()).hexdigest()[:24]
-    path = cache_folder() / "weights" / f"v{LAYOUT_VERSION}-{key}.bin"
+    if params := read_arrays(path, like):
+        return params
+    params = read()
     with suppress(OSError):
-        if path.stat().st_size == total:
+        write_arrays(path, params)
+        for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-KEPT_MODELS]:
+            old.unlink()
+    return params
+
+
+def path_for(kind: str, *facts: object) -> Path:
+    key = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+    return cache_folder() / kind / f"v{LAYOUT_VERSION}-{key}.bin"
+
+
+def read_arrays(path: Path, like: Any) -> Any:
+    """A tree with the shapes and types of `like`, mapped from the file. None if that is missing or cut."""
+    offsets, (leaves, tree) = _offsets(like), jax.tree.flatten(like)
+    with suppress(OSError):
+        if path.stat().st_size == offsets[-1]:
             memory = _mapped(path)
             arrays = [
-                memory[offset : offset + size].view(leaf.dtype).reshape(leaf.shape)
-                for leaf, offset, size in zip(leaves, offsets, sizes, strict=True)
+                np.frombuffer(memory, leaf.dtype, leaf.size, offset).reshape(leaf.shape)
+                for leaf, offset in zip(leaves, offsets, strict=False)
             ]
             with suppress(OSError):
                 path.touch()
             return jax.device_put(jax.tree.unflatten(tree, arrays))
-    params = read()
-    with suppress(OSError):
-        _write(path, jax.tree.leaves(params), offsets, total)
-    return params
+        path.unlink()
+    return None
+
+
+def _offsets(tree: Any) -> list[int]:
+    """Where each array begins in its file, and then where the file ends."""
+    sizes = (leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+    return list(accumulate((-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes), initial=0))
 
 
 def _mapped(path: Path) -> np.ndarray:
@@ -89,13 +108,15 @@ def _mapped(path: Path) -> np.ndarray:
     return np.frombuffer(memory, np.uint8)
 
 
-def _write(path: Path, arrays: list[jax.Array], offsets: list[int], total: int) -> None:
+def write_arrays(path: Path, tree: Any) -> None:
+    """Only the user can read the file."""
+    *offsets, total = _offsets(tree)
     path.parent.mkdir(parents=True, exist_ok=True)
     # The file gets its name only when it is complete, so that no process maps half of it.
     descriptor, draft = tempfile.mkstemp(dir=path.parent)
     try:
         with open(descriptor, "wb") as file:
-            for array, offset in zip(arrays, offsets, strict=True):
+            for array, offset in zip(jax.tree.leaves(tree), offsets, strict=True):
                 file.seek(offset)
                 file.write(np.asarray(array).view(np.uint8).data)
             file.truncate(total)
@@ -106,5 +127,3 @@ def _write(path: Path, arrays: list[jax.Array], offsets: list[int], total: int) 
         os.replace(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
-    for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-KEPT_MODELS]:
-        old.unlink()

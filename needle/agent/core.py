@@ -121,6 +121,7 @@ class Needle:
             self.close()
             raise
         self._options = TurnOptions(
+            saves_tools=True,
             tool_choice=tool_choice,
             sampling=sampling,
             seed=int(seed),

@@ -19,6 +19,7 @@ from needle.model.files.hub import Weights, locate
 
 if TYPE_CHECKING:
     from needle.model.engine.batching import Engine
+    from needle.model.engine.saved_prefixes import SavedPrefixes
     from needle.model.engine.unmerged import UnmergedAdapter
 
 
@@ -35,6 +36,7 @@ class LoadedModel:
     scorer: Scorer | None = None
     adapter: "UnmergedAdapter | None" = None
     base: "LoadedModel | None" = None  # whose weights these are; the reference keeps it loaded for others
+    saved_prefixes: "SavedPrefixes | None" = None  # only weights that come from files have them
 
 
 @contextmanager
@@ -52,9 +54,11 @@ def _without_garbage_collection() -> Iterator[None]:
 @_without_garbage_collection()
 def load_model(files: ModelFiles, quantize: str | None = None, dtype: str = "bfloat16") -> LoadedModel:
     """An adapter is not merged, so it shares its base's weights with every other model on that base."""
+    from needle.model.engine.saved_prefixes import SavedPrefixes
     from needle.model.engine.unmerged import UnmergedAdapter
     from needle.model.files.loading import load_adapter
 
+    stamp = files.stamp()
     record = files.record()  # a damaged needle.json is reported before the slow work begins
     base = _shared_base(files.without_adapter(), quantize, dtype)
     engine, config, chat_format, grammars = base.engine, base.engine.config, base.format, base.grammars
@@ -63,6 +67,7 @@ def load_model(files: ModelFiles, quantize: str | None = None, dtype: str = "bfl
         grammars = Grammars(chat_format, config.vocab_size)
         engine = replace(engine, stop_ids=chat_format.stop_ids)
     least = record.get("least_support")
+    adapter = UnmergedAdapter(load_adapter(files, config), config) if files.adapter else None
     return LoadedModel(
         engine,
         chat_format,
@@ -71,8 +76,9 @@ def load_model(files: ModelFiles, quantize: str | None = None, dtype: str = "bfl
         least and Support(**least),
         read_judge(files.folder, config),
         read_scorer(files.folder),
-        UnmergedAdapter(load_adapter(files, config), config) if files.adapter else None,
+        adapter,
         base,
+        SavedPrefixes(stamp, config, (adapter or engine).prefixes),
     )
 
 

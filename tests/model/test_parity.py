@@ -196,10 +196,9 @@ def test_converted_weights_are_cached_until_their_source_changes(tmp_path, monke
     np.testing.assert_allclose(logits(), -first, atol=1e-4)
 
 
-def test_the_oldest_compiled_programs_make_room(tmp_path, monkeypatch):
-    monkeypatch.setattr(disk_cache, "MAX_PROGRAM_BYTES", 25)
+def test_the_oldest_compiled_programs_make_room(tmp_path):
     for age, name in enumerate(["new", "older", "oldest"]):
         (tmp_path / name).write_bytes(bytes(10))
         os.utime(tmp_path / name, (0, 1000 - age))
-    disk_cache._drop_oldest_programs(tmp_path)
+    disk_cache.drop_oldest(tmp_path, 25)
     assert {path.name for path in tmp_path.iterdir()} == {"new", "older"}

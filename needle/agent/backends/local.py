@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ from needle.agent.decoding.text_stream import TextStream
 from needle.agent.decoding.thinking import CannotThink, ThinkingBudget, check_thinks
 from needle.agent.fetch import weights_identity
 from needle.agent.loaded_model import LoadedModel, shared_model
+from needle.agent.retrieval import Narrowed
 from needle.errors import ContextError, ToolError, WeightsError
 from needle.model.engine.request import Constraint, Request
 from needle.model.files.hub import Weights
@@ -202,13 +204,26 @@ class LocalBackend:
     def _steps(
         self, turn: TurnRequest, writer: Writer, stream: TextStream, choice: Choice | None
     ) -> Decoding[tuple[Response, "Generation"]]:
-        [generation] = yield [replace(writer.request(writer.tools, ()), hold_cache=choice is not None)]
+        request = replace(writer.request(writer.tools, ()), hold_cache=choice is not None)
+        with self._saving_tools(turn, request.prompt):
+            [generation] = yield [request]
         response = writer.read(generation, writer.tools)
         if choice and response["success"]:
             response, generation = yield from choice.respond(generation, response, stream.has_sent_words)
         else:
             response, generation = yield from checked_turn(writer, turn, generation, response)
         return response | requested_details(generation, response, turn.options, self.model.format), generation
+
+    @contextmanager
+    def _saving_tools(self, turn: TurnRequest, prompt: Sequence[int]) -> Iterator[None]:
+        """Tools that were retrieved for one request are seldom shown again."""
+        saved, shown = self.model.saved_prefixes, turn.conversation
+        if not (saved and turn.options.saves_tools and shown.tools) or isinstance(shown, Narrowed):
+            yield
+            return
+        saved.recall(tokens := self._prompts.tools_part(shown, prompt))
+        yield
+        saved.save(tokens)
 
     def _request(
         self,

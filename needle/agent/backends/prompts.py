@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Sequence
+from itertools import takewhile
 from operator import is_
 
 from needle.agent.chat.chat_format import ChatFormat
-from needle.agent.chat.conversation import Conversation
+from needle.agent.chat.conversation import Conversation, Message
 from needle.errors import ContextError
 
 _MAX_CHARS_A_TOKEN = 32  # lets an enormous text be refused without tokenizing it
@@ -18,6 +19,9 @@ class Prompts:
         self.context = context
         self._format = chat_format
         self._latest: tuple[Conversation, bool, list[int]] | None = None
+        self._bare: tuple[Sequence[object], list[int]] | None = (
+            None  # some tools, and their prompt with no text
+        )
 
     def ids(self, conversation: Conversation, max_new_tokens: int, thinking: bool = False) -> list[int]:
         latest = self._latest
@@ -31,6 +35,15 @@ class Prompts:
         if len(ids) + max_new_tokens > self.context:
             raise self._overflow(f"{len(ids):,} tokens", conversation, max_new_tokens)
         return ids
+
+    def tools_part(self, conversation: Conversation, ids: Sequence[int]) -> list[int]:
+        """As much of the prompt's start as depends on the tools alone. It holds nothing that anyone said."""
+        if not (bare := self._bare) or bare[0] is not conversation.tools:
+            unsaid = Conversation(conversation.tools, (Message("user", ""),))
+            bare = self._bare = conversation.tools, self._format.prompt_ids(unsaid)
+        return [
+            token for token, _ in takewhile(lambda pair: pair[0] == pair[1], zip(bare[1], ids, strict=False))
+        ]
 
     def raw_ids(self, prompt: str | Sequence[int]) -> list[int]:
         """Text gets the tokens that `generate` gives it. There must be room for one more."""

@@ -38,6 +38,7 @@ class TurnOptions:
     as_written: bool = False  # leaves the weights' scorer out, for a turn that is no request to act
     return_slate: bool = False  # adds "slate", every candidate with its measures, for fitting a scorer
     read_only: Mapping[str, bool] = field(default_factory=dict)  # of the tools that declare it
+    saves_tools: bool = False  # whether the tools' part of the prompt may be cached on disk
 
     @property
     def most_tokens(self) -> int:
