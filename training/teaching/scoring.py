@@ -20,6 +20,7 @@ class Scoring:
     def __init__(self, folder: TeachingFolder, sandbox: Sandbox, findings: Findings, own: Sequence[Example]):
         self._folder, self._tools = folder, [sandbox.schemas, sandbox.declared, sandbox.code]
         self.tasks = [task_of(row, findings) for row in read_examples(folder.path / TEST)]
+        self.tasks.sort(key=lambda task: task["system"] or "")  # so that each opening is read once
         self._sets: dict[str, dict[str, Any]] = {
             PLANNED: {"data": self.tasks, "environment": rehearsals(sandbox, findings.reads)},
             OWN: {"data": _rows(own), "tools": Catalogue(sandbox.schemas, hints=sandbox.declared)},

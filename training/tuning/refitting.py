@@ -19,6 +19,7 @@ from needle.agent.loaded_model import LoadedModel
 from needle.agent.retrieval import Selector
 from needle.training.environments.episode import Episode
 from needle.training.tuning import judge_fitting
+from needle.training.tuning.batch_order import catalogue_groups
 from needle.training.tuning.held_out import row_options, token_limit
 from needle.training.tuning.judge_fitting import LabelledRequest
 from needle.training.tuning.recipe import EpisodeSettings
@@ -39,11 +40,13 @@ class Refitted(NamedTuple):
 
 def on_rows(model: LoadedModel, split: DataSplit, selector: Selector, longest_reply: int) -> Refitted:
     options = row_options(longest_reply, split.catalogue)
+    groups = catalogue_groups([row.conversation for row in split.train])
+    rows = [split.train[place] for group in groups for place in group]  # so that each catalogue is read once
     if model.judge:
         backend = backend_on(replace(model, judge=None, scorer=None))
-        judge = judge_fitting.refit(model.judge, backend, selector, split.train, options.max_new_tokens)
+        judge = judge_fitting.refit(model.judge, backend, selector, rows, options.max_new_tokens)
         model = replace(model, judge=judge)
-    turns = list(taught_turns(split.train, model.format, options))
+    turns = list(taught_turns(rows, model.format, options))
     return Refitted(replace(model, scorer=refit_scorer(model, turns, selector, split.catalogue)))
 
 
