@@ -31,7 +31,7 @@ def direct(steps: Steps) -> None:
     action, rng = _any_action(steps), steps.rng
     if action.targets and rng.random() < 0.15:
         action = _by_its_number(action)
-    may_create = action.tool in steps.changes and action.tool not in steps.changes_to()
+    may_create = action.arguments and action.tool in steps.changes and action.tool not in steps.changes_to()
     if may_create and steps.explored.collections and rng.random() < 0.25:
         steps.script.begin_turn()
         steps.script.request(steps.brief(action), rng.choice(_ASKING_FOR_IT))

@@ -29,7 +29,7 @@ _ACTIONS = {
     "split": "divide separate",
     "refund": "money payment pay credit reimburse",
     "lock": "freeze protect block suspend hold disable",
-    "archive": "hide close retire move status state delete remove folder",
+    "archive": "hide close retire move status state delete remove folder pause suspend",
     "pin": "star flag favourite favorite priority bookmark tag",
     "insure": "cover policy",
 }

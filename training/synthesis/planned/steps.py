@@ -215,7 +215,7 @@ class Steps:
             name: value
             for name, value in shown.items()
             if is_named(name) and type(value) in (str, int, float, bool) and name not in dict(clues)
-            if value not in (target.id, HIDDEN)
+            if str(value) not in (str(target.id), HIDDEN)
             and str(value).lower() != "none"
             and 0 < len(str(value)) <= _MOST_ASKED_CHARS
         }
