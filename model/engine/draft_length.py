@@ -14,8 +14,8 @@ from needle.model.engine.buckets import MAX_ROWS, bucket
 # measures them. They only steer drafting, so rough figures serve other machines too.
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 256)
 _COSTS = {
-    "int8": (1, 1.3, 2.1, 2.4, 3.0, 4.5, 7.5, 25),
-    "bfloat16": (1, 1.2, 2.0, 2.3, 2.7, 3.7, 6.5, 21),
+    "int8": (1, 1.15, 1.65, 3.0, 3.7, 5.0, 7.5, 23),
+    "bfloat16": (1, 1.15, 1.6, 2.8, 3.0, 4.2, 7.5, 23),
     "emulated": (1, 1.2, 1.8, 3.1, 5, 8, 13, 42),
 }
 

@@ -1,5 +1,6 @@
 """What the processor can do, and the compiler options that suit it. These change speed, and never results."""
 
+import os
 from functools import cache
 from typing import Any
 
@@ -15,6 +16,11 @@ _SPLITTING_PASSES = "tree_reduction_rewriter,dot-library-rewriter,library-rewrit
 @cache
 def is_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def cores() -> int:
+    """How many this process may use. Only Linux can keep a process to some of them."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def has_bfloat16_instructions() -> bool:

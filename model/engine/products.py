@@ -30,7 +30,7 @@ _fusing = ContextVar("fusing", default=False)  # only a program compiled with th
 
 def is_fused(rows: int) -> bool:
     """Whether so few rows are faster as a fused multiply and sum."""
-    return rows <= (4 if processor.emulates_bfloat16() else 2)
+    return rows <= 4
 
 
 def compiled(function: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:
@@ -157,10 +157,9 @@ batching.primitive_batchers[_tangent] = lambda arrays, dimensions, axis: (
 def integer_product(rows: jax.Array, weight: jax.Array, row_sum: jax.Array) -> jax.Array:
     """int8 [N, in] and [out, in], with the sum of each of the latter's rows -> int32 [N, out], exactly."""
     if _fusing.get():
-        wide = weight.astype(jnp.int32)
-        terms = tuple(wide * row for row in _pinned(rows).astype(jnp.int32))
-        zeros = (jnp.int32(0),) * len(terms)
-        return jnp.stack(_pinned(jax.lax.reduce(terms, zeros, lambda a, b: tuple(map(jnp.add, a, b)), (1,))))
+        # From 16-bit rows, LLVM makes x86's instruction that multiplies and adds pairs.
+        wide = _pinned(rows.astype(jnp.int16)).astype(jnp.int32)
+        return _pinned((weight.astype(jnp.int32)[:, None] * wide).sum(2)).T
     if min(weight.shape) >= _MIN_SIDE and processor.has_int8_instructions() and has_unsigned_kernel():
         return _unsigned_product((rows.astype(jnp.int32) + 128).astype(jnp.uint8), weight) - 128 * row_sum
     if min(weight.shape) >= _MIN_SIDE and processor.emulates_bfloat16() and 12 <= len(rows) <= 64:

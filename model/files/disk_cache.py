@@ -19,6 +19,7 @@ import jax
 import numpy as np
 from platformdirs import user_cache_path
 
+from needle.model.engine import processor
 from needle.model.files.config import ModelConfig
 from needle.model.params import Params, shapes
 
@@ -37,18 +38,19 @@ def keep_compilations() -> None:
     """Turn on JAX's persistent cache, unless the user has set one up."""
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
-    folder = cache_folder() / "compiled"
+    # XLA splits a program's loops for the cores that it sees, but JAX's key leaves their number out.
+    folder = cache_folder() / "compiled" / f"{processor.cores()}-cores"
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
         # JAX's own limit reads every entry at each write, which soon takes longer than compiling does.
-        drop_oldest(folder, MAX_PROGRAM_BYTES)
+        drop_oldest(folder.parent, MAX_PROGRAM_BYTES)
     if os.access(folder, os.W_OK):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
 
 
 def drop_oldest(folder: Path, most_bytes: int) -> None:
-    files = [(path, path.stat()) for path in folder.iterdir()]
+    files = [(path, path.stat()) for path in folder.rglob("*") if path.is_file()]
     kept = 0
     for path, status in sorted(files, key=lambda file: -file[1].st_mtime):
         kept += status.st_size
