@@ -2,7 +2,7 @@
 
     python benchmarks/quantization.py DATA_FOLDER runs/int8 [--only int8] [--weights W]
 
-The runs resume, so each precision can have a process of its own.
+Each turn has one candidate. The runs resume, so each precision can have a process of its own.
 """
 
 import argparse
@@ -10,16 +10,14 @@ from pathlib import Path
 from random import Random
 
 import needle
-from needle.training.data import read_examples
 from needle.training.default_adapter.public.labelled import DEVELOPMENT
 from needle.training.default_adapter.public.sets import development_sets
 from needle.training.default_adapter.public.sources import Sources
-from needle.training.synthesis.rows import as_row
 
 ROWS = 2000
-WHOLE_SETS = "home_commands", "toolalpaca", "callnavi", "tooltalk"
+WHOLE_SETS = "home_commands", "toolalpaca", "callnavi", "tooltalk", "clinc"
 CATALOGUE_SIZE = 5
-PRECISIONS = {"bfloat16": None, "int8": "int8"}
+PRECISIONS = {"bfloat16": "none", "int8": "int8"}
 
 
 def commands(folder, source):
@@ -37,8 +35,6 @@ def commands(folder, source):
 def rows(folder):
     sets = development_sets(folder)
     chosen = [row | {"category": name} for name in WHOLE_SETS for row in sets[name]]
-    others = enumerate(read_examples(folder / "five_services.jsonl"))
-    chosen += [as_row(f"five-{number}", "five_services", each.conversation) for number, each in others]
     return [*chosen, *commands(folder, "slurp"), *commands(folder, "snips")][:ROWS]
 
 
@@ -51,7 +47,7 @@ def main():
     args = parser.parse_args()
     data = rows(args.data)
     runs = [
-        needle.evaluate(data, args.weights, quantize=PRECISIONS[name], out=args.out / name)
+        needle.evaluate(data, args.weights, quantize=PRECISIONS[name], candidates=1, out=args.out / name)
         for name in ([args.only] if args.only else PRECISIONS)
     ]
     print(runs[0] if args.only else needle.compare(*runs))

@@ -33,7 +33,7 @@ def main():
     parser.add_argument("--requests", type=int, default=2000, help="how many requests memory is followed for")
     args = parser.parse_args()
     needle = [sys.executable, "-m", "needle", "serve", "--weights", f"model={args.weights}"]
-    servers = {"Needle": needle, "Needle int8": [*needle, "--quantize", "int8"]}
+    servers = {"Needle": needle, "Needle bfloat16": [*needle, "--quantize", "none"]}
     if args.only != "memory":
         if args.llama_server:
             in_new_process(prepare, "llama.cpp-q8_0")

@@ -14,7 +14,7 @@ import time
 from statistics import median
 
 import workloads
-from engines import ENGINES, Worker, in_new_process, weights_of
+from engines import ENGINES, Worker, in_new_process, quantization_of, weights_of
 from machine import limits
 
 from needle.agent.chat.chat_format import load_chat_format
@@ -147,7 +147,7 @@ def time_long_prompts(name, worker):
 
 
 def time_start(name):
-    code = FIRST_ANSWER.format(weights=weights_of(name), quantize="int8" if name.endswith("int8") else None)
+    code = FIRST_ANSWER.format(weights=weights_of(name), quantize=quantization_of(name))
     # Python's bytecode is one of the caches. Without it, every start compiles all the imported modules.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     times = []

@@ -25,13 +25,17 @@ def weights_of(name):
     return TUNED if name.endswith("tuned") else GRANITE
 
 
+def quantization_of(name):
+    return "none" if name.endswith("bf16") else "int8"
+
+
 class NeedleEngine:
     """Timed from the conversation to the response: template, tokenizer, grammar and parsing included."""
 
     def __init__(self, precision):
         from needle.agent.backends.local import LocalBackend
 
-        self._quantize = "int8" if precision == "int8" else None
+        self._quantize = quantization_of(precision)
         self._weights = weights_of(precision)
         self._backend = LocalBackend(self._weights, quantize=self._quantize)
 
@@ -153,8 +157,8 @@ class LlamaEngine(_Peer):
 
 
 ENGINES = {
-    "needle-bf16": NeedleEngine,
     "needle-int8": NeedleEngine,
+    "needle-bf16": NeedleEngine,
     "needle-tuned": NeedleEngine,
     "llama.cpp-q8_0": LlamaEngine,
     "llama.cpp-bf16": LlamaEngine,
@@ -176,7 +180,7 @@ def prepare(name):
     files, path = locate(weights_of(name)), gguf_path(precision)
     if not name.startswith("llama.cpp"):
         files = files.without_adapter()  # the engine does not merge it
-    config, params = load_params(files, quantize="int8" if precision == "int8" else None)
+    config, params = load_params(files, quantize=quantization_of(name) if "needle" in name else None)
     if name.startswith("llama.cpp") and not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         write_gguf(path.with_suffix(".part"), files, config, params, precision)

@@ -27,7 +27,7 @@ from needle.model.params import Params
 
 BATCH_SIZE = 32
 _BATCH_CACHE_BYTES = 2**30
-_FINISHED_BRANCH_BYTES = 2**29
+_FINISHED_BYTES = 2**29
 _WORTH_WAITING = 32  # tokens of a shared prefix that another request is still computing
 _WORTH_BRANCHING = 192  # tokens of a shared prefix: a shorter one is quicker to copy
 _MOST_PADDING = 40  # rows: more would cost more than taking the rest of a prompt in another step
@@ -99,19 +99,21 @@ class Batch:
         self._engine, self._size = engine, size
         self._config, self._params = engine.config, engine.params
         self._indices = count()
-        # The next turn of an episode continues one of these. They read caches that this batch may still
-        # write, so they cannot go into the engine's store, which other threads read.
-        self._branches = PrefixStore(_FINISHED_BRANCH_BYTES, cheap_tail=8)
+        # The next turn of an episode continues one of these. The engine's store is too small for them, and
+        # other threads read it, so it cannot take branches, whose parents this batch may still write.
+        self._finished = PrefixStore(_FINISHED_BYTES, cheap_tail=8)
 
     def has_room(self, request: Request) -> bool:
         """Whether `request` should join now. It waits if an active one is computing a prefix they share."""
         active = self.active
         # A longer prompt does not keep it waiting, since the shorter ones are read first.
         ahead = (count for g in active if (count := len(g.uncached())) <= 2 * len(request.prompt))
+        parents = sorted(cache.nbytes for cache in {g.cache.parent for g in active} if cache)
         if (
             len(active) >= self._size
-            or sum(g.cache.nbytes for g in active) > _BATCH_CACHE_BYTES
-            or sum(ahead) >= MAX_ROWS
+            # The largest parent is left out, so that requests can share a prefix of any length.
+            or sum(g.cache.nbytes for g in active) + sum(parents[:-1]) > _BATCH_CACHE_BYTES
+            or (sum(ahead) >= MAX_ROWS and not request.continues)
             or len({request.adapter, *(g.request.adapter for g in active)} - {None}) > _MOST_ADAPTERS
         ):
             return False
@@ -141,9 +143,8 @@ class Batch:
             if generation.finished:
                 if generation.request.store_cache:
                     cache, adapter = generation.cache, generation.request.adapter
-                    if cache.parent:
-                        self._branches.add(cache, adapter)
-                    else:
+                    self._finished.add(cache, adapter)
+                    if not cache.parent:
                         (adapter or self._engine).prefixes.add(cache)
                 if not generation.request.hold_cache:
                     generation.cache = KVCache([], [])  # results that are kept must not hold on to its memory
@@ -153,7 +154,7 @@ class Batch:
 
     def _starting_cache(self, request: Request) -> KVCache:
         prompt, adapter = [*request.prompt, *request.first_output], request.adapter
-        stored = (adapter or self._engine).prefixes.closest(prompt), self._branches.closest(prompt, adapter)
+        stored = (adapter or self._engine).prefixes.closest(prompt), self._finished.closest(prompt, adapter)
         running = (g.cache for g in self.active if g.request.adapter is adapter)
         sources = [request.source] if request.source else [cache for cache in (*stored, *running) if cache]
 

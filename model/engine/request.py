@@ -92,6 +92,7 @@ class Request:
     state_layers: tuple[int, ...] = ()  # the layers whose outputs the generation keeps at each position
     adapter: "UnmergedAdapter | None" = None  # applied to this request alone
     store_cache: bool = True  # whether any later prompt may start from its keys and values
+    continues: bool = False  # an earlier one that has just ended, so it waits for no other prompt to be read
     hold_cache: bool = False  # whether the finished generation keeps them, for another request's `source`
     source: "KVCache | None" = (
         None  # a cache of the same adapter to start from, which no store need still have

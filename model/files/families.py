@@ -18,6 +18,7 @@ class Family:
     adjusts_mlp_size: bool = False  # whether the stated size may be scaled and rounded
     has_sliding_layers: bool = False
     has_convolutions: bool = False
+    suits_int8: bool = False  # whether real weights were measured to keep their accuracy in it
 
 
 FAMILIES = {
@@ -55,6 +56,7 @@ FAMILIES = {
             "tensor_names": {"gate_up": ["shared_mlp.input_linear"], "down": ["shared_mlp.output_linear"]}
         },
         mlp_size_key="shared_intermediate_size",
+        suits_int8=True,
     ),
     "lfm2": Family(
         defaults={

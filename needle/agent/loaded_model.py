@@ -52,7 +52,7 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 @_without_garbage_collection()
-def load_model(files: ModelFiles, quantize: str | None = None, dtype: str = "bfloat16") -> LoadedModel:
+def load_model(files: ModelFiles, quantize: str = "none", dtype: str = "bfloat16") -> LoadedModel:
     """An adapter is not merged, so it shares its base's weights with every other model on that base."""
     from needle.model.engine.saved_prefixes import SavedPrefixes
     from needle.model.engine.unmerged import UnmergedAdapter
@@ -83,12 +83,12 @@ def load_model(files: ModelFiles, quantize: str | None = None, dtype: str = "bfl
 
 
 _lock = threading.RLock()
-_bases: WeakValueDictionary[tuple[str, str | None, str], LoadedModel] = WeakValueDictionary()
-_loaded: WeakValueDictionary[tuple[str, str | None], LoadedModel] = WeakValueDictionary()
+_bases: WeakValueDictionary[tuple[str, str, str], LoadedModel] = WeakValueDictionary()
+_loaded: WeakValueDictionary[tuple[str, str], LoadedModel] = WeakValueDictionary()
 _latest: LoadedModel | None = None  # kept alive, so that making an agent for each request is cheap
 
 
-def _shared_base(files: ModelFiles, quantize: str | None, dtype: str) -> LoadedModel:
+def _shared_base(files: ModelFiles, quantize: str, dtype: str) -> LoadedModel:
     from needle.model.engine.batching import Engine
     from needle.model.files.loading import load_params
 
@@ -107,10 +107,20 @@ def _shared_base(files: ModelFiles, quantize: str | None, dtype: str) -> LoadedM
         return base
 
 
+@_without_garbage_collection()
+def settled_quantization(files: ModelFiles, quantize: str | None) -> str:
+    if quantize is not None:
+        return quantize
+    from needle.model.files.loading import usual_quantization
+
+    return usual_quantization(files)
+
+
 def shared_model(weights: Weights, quantize: str | None) -> LoadedModel:
     """The model as its files are now: a folder that was written again is loaded again."""
     global _latest
     files = locate(weights)
+    quantize = settled_quantization(files, quantize)
     key = (files.stamp(), quantize)
     with _lock:
         if (model := _loaded.get(key)) is None:

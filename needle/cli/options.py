@@ -141,7 +141,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def add_engine_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--quantize", choices=["int8"], help="store the weights in 8 bits, which is smaller and faster")
+    meaning = "8-bit weights are smaller and faster (default: int8 for Granite 4.0 on a CPU, otherwise none)"
+    add("--quantize", choices=["int8", "none"], help=meaning)
     add("--no-grammar", dest="constrained", action="store_false", help="decode without the tools' grammar")
 
 

@@ -8,6 +8,8 @@ import pytest
 
 import needle
 from needle import Field, Needle
+from needle.agent.backends.local import LocalBackend
+from needle.model.engine import processor
 from needle.model.files.hub import GRANITE
 
 pytestmark = pytest.mark.weights
@@ -30,6 +32,11 @@ def test_a_plain_function():
     assert response["results"] == ["Sunny in Paris"]
     assert "sunny" in response["text"].lower()
     assert response["steps"][0]["confidence"] > 0.9
+
+
+def test_a_cpu_runs_it_in_int8_unless_told_otherwise():
+    precisions = [LocalBackend(quantize=each).model.engine.config.precision for each in (None, "none")]
+    assert precisions == ["int8" if processor.is_cpu() else "bfloat16", "bfloat16"]
 
 
 def test_independent_requests_give_every_call():

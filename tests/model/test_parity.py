@@ -2,6 +2,7 @@
 
 import json
 import os
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -18,6 +19,7 @@ from needle.model.engine import processor, products
 from needle.model.engine.attention import attend_part
 from needle.model.files import disk_cache
 from needle.model.files.hub import GRANITE, locate
+from needle.model.files.loading import usual_quantization
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -197,8 +199,38 @@ def test_converted_weights_are_cached_until_their_source_changes(tmp_path, monke
 
 
 def test_the_oldest_compiled_programs_make_room(tmp_path):
-    for age, name in enumerate(["new", "older", "oldest"]):
+    (tmp_path / "2-cores").mkdir()
+    for age, name in enumerate(["2-cores/new", "older", "oldest", "2-cores/first"]):
         (tmp_path / name).write_bytes(bytes(10))
         os.utime(tmp_path / name, (0, 1000 - age))
     disk_cache.drop_oldest(tmp_path, 25)
-    assert {path.name for path in tmp_path.iterdir()} == {"new", "older"}
+    assert {path.name for path in tmp_path.rglob("*") if path.is_file()} == {"new", "older"}
+
+
+def test_a_program_compiled_for_one_core_is_not_used_on_several(monkeypatch):
+    settings = {}
+    config = SimpleNamespace(values={"jax_compilation_cache_dir": None}, update=settings.__setitem__)
+    monkeypatch.setattr(disk_cache, "jax", SimpleNamespace(config=config))
+
+    def folder(cores):
+        monkeypatch.setattr(processor, "cores", lambda: cores)
+        disk_cache.keep_compilations()
+        return settings["jax_compilation_cache_dir"]
+
+    assert folder(1) == folder(1) != folder(2)
+
+
+@pytest.mark.parametrize(
+    ("family", "width", "is_cpu", "expected"),
+    [
+        ("granitemoehybrid", 1024, True, "int8"),
+        ("granitemoehybrid", 1024, False, "none"),
+        ("granitemoehybrid", 64, True, "none"),
+        ("llama", 1024, True, "none"),
+    ],
+)
+def test_int8_is_usual_only_where_it_was_measured(tmp_path, monkeypatch, family, width, is_cpu, expected):
+    granite = {"layer_types": ["attention"] * 2, "position_embedding_type": "rope"}
+    folder = write_model(tmp_path, model_type=family, hidden_size=width, **granite)
+    monkeypatch.setattr(processor, "is_cpu", lambda: is_cpu)
+    assert usual_quantization(locate(folder)) == expected

@@ -17,8 +17,11 @@ from scripted_backend import ScriptedBackend, response
 
 from needle.agent.backends.local import LocalBackend
 from needle.agent.backends.protocol import FinishedTurn, TextPiece, TurnOptions, TurnRequest
+from needle.agent.backends.routines import run_routines
 from needle.agent.chat.conversation import Conversation, Message
+from needle.model.engine import batching
 from needle.model.engine.batching import Batch
+from needle.model.engine.cache import KVCache, PrefixStore
 
 PATIENCE = 60  # seconds, after which a test has hung
 
@@ -103,6 +106,27 @@ def test_a_turn_that_cannot_join_yet_holds_up_no_later_one(tiny_weights, monkeyp
     turns = [TurnRequest(greeting, TurnOptions(limit)) for limit in (3, 2, 1)]
     assert len(list(LocalBackend(tiny_weights).generate(turns))) == 3
     assert joined == [3, 1, 2]
+
+
+def test_episodes_whose_prompts_do_not_all_fit_in_memory_read_each_prompt_once(tiny_weights, monkeypatch):
+    backend, joined, add = LocalBackend(tiny_weights), [], Batch.add
+    openings = [Conversation((), (Message("user", f"{number} cats and dogs " * 40),)) for number in range(40)]
+    engine, tokens = backend.model.engine, len(backend.model.format.prompt_ids(openings[-1]))
+    size = KVCache.empty(engine.config, tokens + 64).nbytes
+    monkeypatch.setattr(engine, "prefixes", PrefixStore(size))
+    monkeypatch.setattr(batching, "_BATCH_CACHE_BYTES", 8 * size)
+    monkeypatch.setattr(batching, "_FINISHED_BYTES", 4 * size)
+    monkeypatch.setattr(Batch, "add", lambda batch, new: joined.append(add(batch, new)) or joined[-1])
+
+    def episode(conversation):
+        for limit in 2, 3, 4:
+            yield TurnRequest(conversation, TurnOptions(limit))
+            conversation = conversation.extended(Message("assistant", "So."), Message("user", "And?"))
+
+    assert len(list(run_routines(backend, map(episode, openings)))) == 40
+    later = [each for each in joined if each.request.max_new_tokens > 2]
+    assert len(later) == 80
+    assert max(len(each.request.prompt) - each.cached_tokens for each in later) < 40 < tokens / 4
 
 
 def test_a_reply_that_fills_the_context_ends_for_its_length(tiny_weights, dictate):

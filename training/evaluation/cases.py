@@ -1,10 +1,13 @@
 """A `Case` is one row's prompts and expected calls, in the same form for every source of data."""
 
 import hashlib
+import heapq
 import json
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
+from itertools import groupby
+from operator import itemgetter
 from typing import IO, Any
 
 import numpy as np
@@ -53,19 +56,25 @@ class CheckedCases:
     def __init__(self, cases: Iterable[Case], spool: IO[bytes], seed: int, system: str | None) -> None:
         self._spool = spool
         draws, strata = array("Q"), array("I")
+        self._starts = array("Q")  # of each case's line
+        self._tool_lines = array("Q")  # for each case, the start of the first line that has its tools
+        first_lines: dict[bytes, int] = {}  # by the hash of the tools
         categories: dict[str | None, int] = {}
         digest = hashlib.sha256()
         self.tool_names: set[str] = set()
-        schemas, tools = None, ""
+        schemas, tools, tool_line = None, "", 0
         for case in cases:
             # Rows often share one large catalogue, so it is written only when it changes.
             previous = tools
             if case.conversation.tools is not schemas:
                 schemas = case.conversation.tools
                 tools = json.dumps(schemas)
+                tool_line = first_lines.setdefault(hashlib.sha256(tools.encode()).digest(), spool.tell())
                 self.tool_names.update(schema["name"] for schema in schemas)
             content = json.dumps(_content(case, system))
             line = f"{'' if tools == previous else tools}\t{content}"
+            self._starts.append(spool.tell())
+            self._tool_lines.append(tool_line)
             spool.write(f"{json.dumps(case.where)}\t{line}\n".encode())
             digest.update(line.encode())
             draws.append(draw(seed, case.id))
@@ -76,20 +85,23 @@ class CheckedCases:
         self._refuse_repeated_ids()
 
     def cases(self, wanted: np.ndarray) -> Iterator[tuple[int, Case]]:
-        self._spool.seek(0)
-        tools: tuple[dict[str, Any], ...] = ()
-        for index, line in enumerate(self._spool):
-            where, new_tools, content = line.split(b"\t")
-            if new_tools:
-                tools = tuple(json.loads(new_tools))
-            if wanted[index]:
+        """Those with the same tools come together, so that the model reads each catalogue once."""
+        order = np.argsort(self._tool_lines, kind="stable")
+        for tool_line, indices in groupby(order[wanted[order]].tolist(), self._tool_lines.__getitem__):
+            tools = tuple(json.loads(self._fields_at(tool_line)[1]))
+            for index in indices:
+                where, _, content = self._fields_at(self._starts[index])
                 yield index, _case(json.loads(content), json.loads(where), tools)
+
+    def _fields_at(self, start: int) -> list[bytes]:
+        self._spool.seek(start)
+        return self._spool.readline().split(b"\t")
 
     def _refuse_repeated_ids(self) -> None:
         draws, counts = np.unique(self.draws, return_counts=True)
         if counts.max() > 1:
             sharing = self.cases(self.draws == draws[counts.argmax()])
-            (_, first), (_, second) = next(sharing), next(sharing)
+            (_, first), (_, second) = heapq.nsmallest(2, sharing, key=itemgetter(0))
             raise DataError(f"{second.where}: the id {second.id!r} is already used at {first.where}")
 
 

@@ -115,6 +115,12 @@ class RunFolder:
         )
         return settings
 
+    def quantization(self) -> str | None:
+        """That of a run that has begun. It resumes with this, whatever is usual in this release and here."""
+        if not (self.path / SETTINGS).exists() or self._is_blank():
+            return None
+        return self.settings()["options"].get("quantize") or "none"
+
     def summary(self) -> dict[str, Any]:
         return _parse((self.path / SUMMARY).read_bytes(), str(self.path / SUMMARY))
 

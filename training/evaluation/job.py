@@ -57,7 +57,6 @@ class Job:
     seed: int  # of the limit; that of sampling is in `options`
     shard: tuple[int, int] | None
     constrained: bool
-    quantize: str | None
     out: str | os.PathLike[str] | None
     progress: bool
 
@@ -148,7 +147,7 @@ class Job:
                 "shard": self.shard and list(self.shard),
                 **plan.options,
                 "constrained": self.constrained,
-                "quantize": self.quantize,
+                "quantize": self.backend.identity.get("quantize"),
                 "max_new_tokens": options.max_new_tokens,
                 # A default is stored as null, so that it matches runs that have no such key.
                 "sampling_seed": None if options.seed == self.seed else options.seed,

@@ -124,6 +124,7 @@ def evaluate(
         max_tools = environment.setting("max_tools", None) if max_tools is None else max_tools
     if out is not None:
         RunFolder(out).refuse_foreign()
+        quantize = RunFolder(out).quantization() if quantize is None else quantize
     if save_episodes is not None:
         check_destination(save_episodes, out)
     sampling = Sampling(float(samples > 1) if temperature is None else temperature, top_k, top_p)
@@ -153,7 +154,6 @@ def evaluate(
         seed=operator.index(seed),  # NumPy's integers cannot be stored
         shard=_parse_shard(shard),
         constrained=constrained,
-        quantize=quantize,
         out=out,
         progress=progress,
     )

@@ -1,4 +1,4 @@
-"""The weights of a run as an agent will run them once they are saved."""
+"""The weights of a run as an agent will run them once they are saved, but never quantized."""
 
 from dataclasses import replace
 
@@ -36,6 +36,6 @@ class Served:
 
 def backend_on(model: LoadedModel, max_context: int = MAX_CONTEXT) -> LocalBackend:
     """The start's calibration is left out, because it does not hold for other weights."""
-    backend = LocalBackend(max_context=max_context)
+    backend = LocalBackend(quantize="none", max_context=max_context)
     backend.model = replace(model, calibration={})
     return backend

@@ -23,18 +23,18 @@ from needle.agent.decoding.response import Response, failure, read_response
 from needle.agent.decoding.text_stream import TextStream
 from needle.agent.decoding.thinking import CannotThink, ThinkingBudget, check_thinks
 from needle.agent.fetch import weights_identity
-from needle.agent.loaded_model import LoadedModel, shared_model
+from needle.agent.loaded_model import LoadedModel, settled_quantization, shared_model
 from needle.agent.retrieval import Narrowed
 from needle.errors import ContextError, ToolError, WeightsError
 from needle.model.engine.request import Constraint, Request
-from needle.model.files.hub import Weights
+from needle.model.files.hub import Weights, locate
 
 if TYPE_CHECKING:
     from needle.model.engine.batching import Batch
     from needle.model.engine.generation import Generation
 
 MAX_CONTEXT = 8192
-_MOST_WAITING = 32  # requests that cannot join the batch yet, and that a later turn may pass
+_MOST_TURNS = 64  # that run, or that cannot join the batch yet and which a later turn may pass
 _MOST_WEIGHING = 4  # turns past their first round at once: each has many requests, and holds two caches
 
 
@@ -118,7 +118,8 @@ class LocalBackend:
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        return weights_identity(self._weights) | {"quantize": self._quantize}
+        quantize = settled_quantization(locate(self._weights), self._quantize)
+        return weights_identity(self._weights) | {"quantize": None if quantize == "none" else quantize}
 
     @cached_property
     def _prompts(self) -> Prompts:
@@ -150,11 +151,11 @@ class LocalBackend:
         running: dict[Generation, _Job] = {}
         while True:
             yield from _drop_cancelled(batch, turns, running)
-            if job := next((job for job in _next_jobs(turns) if batch.has_room(job.request)), None):
+            if len(turns) < _MOST_TURNS and (request := next(unread, None)):
+                yield from self._begin(request, turns)
+            elif job := next((job for job in _next_jobs(turns) if batch.has_room(job.request)), None):
                 job.turn.waiting.remove(job)
                 running[batch.add(job.request)] = job
-            elif sum(len(turn.waiting) for turn in turns) < _MOST_WAITING and (request := next(unread, None)):
-                yield from self._begin(request, turns)
             elif running:
                 for generation in batch.step():
                     job = running[generation]
@@ -258,6 +259,7 @@ class LocalBackend:
             alternatives=options.top_logprobs or 0,
             state_layers=judge.layers if judge else (),
             adapter=self.model.adapter,
+            continues=turn.continues,
         )
         return options.adapt_request(request) if options.adapt_request else request
 
@@ -290,6 +292,7 @@ def _next_jobs(turns: list[_Turn]) -> Iterator[_Job]:
     """Turns that weigh hold their caches, so a few of them go first. While more wait, no new turn starts."""
     weighing = [turn for turn in turns if turn.is_weighing]
     new = [turn for turn in turns if not turn.is_weighing] if len(weighing) <= _MOST_WEIGHING else []
+    new.sort(key=lambda turn: not turn.request.continues)
     return (job for turn in (*weighing[:_MOST_WEIGHING], *new) for job in turn.waiting)
 
 

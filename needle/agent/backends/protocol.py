@@ -61,6 +61,7 @@ class TurnRequest:
     sender: Any = None  # lets the caller tell its requests apart
     cancelled: threading.Event | None = None  # once it is set, the turn may end early as "cancelled"
     raw_prompt: RawPrompt | None = None  # is read in place of the conversation
+    continues: bool = False  # a turn of the same job has just ended, so it goes first, while that is cached
 
 
 @dataclass(frozen=True)

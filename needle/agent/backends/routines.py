@@ -28,7 +28,7 @@ def run_routines(
     parked: dict[Routine[_Value], Future[Any]] = {}
     values: deque[_Value] = deque()
 
-    def advance(routine: Routine[_Value], response: Any) -> None:
+    def advance(routine: Routine[_Value], response: Any, continues: bool = True) -> None:
         try:
             need = routine.send(response)
         except StopIteration as stop:
@@ -38,7 +38,7 @@ def run_routines(
         if isinstance(need, Future):
             parked[routine] = need
         else:
-            ready.append(replace(need, sender=routine))
+            ready.append(replace(need, sender=routine, continues=continues))
 
     def requests() -> Iterator[TurnRequest | None]:
         while True:
@@ -46,7 +46,7 @@ def run_routines(
                 advance(done, parked.pop(done).result())
             while not ready and len(running) < most_at_once and (routine := next(unstarted, None)):
                 running.add(routine)
-                advance(routine, None)
+                advance(routine, None, continues=False)
             if len(parked) == len(running):  # the backend has nothing to do
                 return
             yield ready.popleft() if ready else None

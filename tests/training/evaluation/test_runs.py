@@ -1,5 +1,6 @@
 """Run folders: resuming, sampling, sharding, comparing and reporting."""
 
+import io
 import json
 import signal
 import subprocess
@@ -9,13 +10,16 @@ from pathlib import Path
 import numpy as np
 import pandas
 import pytest
-from eval_support import ScriptedModel, call, response, run, sums, wrong_on
+from eval_support import TOOLS, ScriptedModel, call, response, run, sums, wrong_on
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from needle.agent.tools import build_schema
 from needle.cli import main
 from needle.errors import DataError
+from needle.training.data import read_examples
 from needle.training.evaluation import compare, load_evaluation, merge
+from needle.training.evaluation.cases import CheckedCases, case_of
 
 
 @pytest.fixture
@@ -43,6 +47,32 @@ def test_a_multi_turn_row_is_scored_at_each_assistant_turn(model):
     ]
     assert sorted(len(prompt.messages) for prompt in model.asked) == [1, 1, 1, 3]
     assert "3 rows, 4 turns" in str(result)
+
+
+def test_rows_with_the_same_tools_are_asked_together():
+    add, shout = map(build_schema, TOOLS)
+    catalogues = [[add], [add, shout], [add], [shout, add], [add, shout]]
+    rows = [row | {"tools": tools} for row, tools in zip(sums(5), catalogues, strict=True)]
+    checked = CheckedCases(map(case_of, read_examples(rows)), io.BytesIO(), 0, None)
+    for wanted, order in ([1, 1, 1, 1, 1], [0, 2, 1, 4, 3]), ([0, 0, 1, 1, 1], [2, 4, 3]):
+        asked = [(at, case.id, list(case.conversation.tools)) for at, case in checked.cases(np.bool_(wanted))]
+        assert asked == [(at, str(at + 1), catalogues[at]) for at in order]
+
+
+def test_a_run_resumes_in_the_precision_in_which_it_began(tiny_weights, tmp_path, monkeypatch):
+    def precision(out, **options):
+        run(sums(1), weights=tiny_weights, out=tmp_path / out, max_new_tokens=1, **options)
+        return json.loads((tmp_path / out / "settings.json").read_text())["options"]["quantize"]
+
+    assert precision("earlier") is None
+    monkeypatch.setattr("needle.model.files.loading.usual_quantization", lambda files: "int8")
+    assert [precision("earlier"), precision("new"), precision("told", quantize="none")] == [
+        None,
+        "int8",
+        None,
+    ]
+    with pytest.raises(DataError, match="quantize"):
+        precision("earlier", quantize="int8")
 
 
 def test_a_system_prompt_serves_rows_that_have_none(model):
