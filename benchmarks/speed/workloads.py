@@ -96,7 +96,7 @@ PROSE = (
     "What were the main causes of the industrial revolution?",
 )
 
-_RESULTS = (
+RESULTS = (
     ("get_weather", {"city": "Nairobi"}, '{"temperature": 24, "sky": "scattered clouds", "wind_kmh": 11}'),
     ("set_timer", {"minutes": 12}, '{"status": "started", "label": "pasta", "ends_at": "18:42"}'),
     ("send_message", {"recipient": "Priya", "body": "The train is delayed."}, '{"status": "delivered"}'),
@@ -155,7 +155,7 @@ def answers():
         _asking(KNOWN_TOOLS, query).extended(
             Message("assistant", "", (Call(name, arguments),)), Message("tool", result)
         )
-        for query, (name, arguments, result) in zip(KNOWN_QUERIES, _RESULTS, strict=False)
+        for query, (name, arguments, result) in zip(KNOWN_QUERIES, RESULTS, strict=False)
     ]
 
 
