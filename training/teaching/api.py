@@ -81,6 +81,7 @@ def teach(
             scoring = Scoring(folder, sandbox, findings, own)
             before = scoring.of(weights, "before", partial(bar.show, BEFORE))
             bar.show(TUNING, 0)
+            _drop_compiled_programs()
             training = finetune(
                 folder.path / ROWS,
                 folder.path,
@@ -92,10 +93,18 @@ def teach(
                 progress=False,
                 **overrides,
             )
+            _drop_compiled_programs()
             after = scoring.of(folder.path, "after", partial(bar.show, AFTER))
             result = Teaching(training, catalogue, findings, scoring.tasks, before, after)
             replace_file(folder.path / REPORT, f"{result}\n".encode())
             return result
+
+
+def _drop_compiled_programs() -> None:
+    """Decoding and training each compile over a gigabyte of programs that the other does not use."""
+    import jax
+
+    jax.clear_caches()
 
 
 def _rows(
