@@ -59,9 +59,14 @@ def after(request, *steps):
         (
             after("close the fork if it is open", LISTED, CLOSED),
             "It is open, so I left it as it is.",
-            "denies",
+            "nothing",
         ),
-        (after("close J-5, and also J-6", CLOSED), "Nothing was changed.", "denies"),
+        (after("close J-5, and also J-6", CLOSED), "Nothing was changed.", "nothing"),
+        (
+            after("check J-5, and also close it", ("get_job", CLOSED[1], {}), CLOSED),
+            "I left it alone.",
+            "nothing",
+        ),
         (after("close the bent fork", LISTED), "I could not, because there is no such job.", "one that fits"),
         (after("thanks!"), "I closed J-5.", "no call did"),
         (after("the fork is fixed, tick it off"), "It's ticked off.", "no call did"),
