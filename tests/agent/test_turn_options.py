@@ -216,6 +216,11 @@ def test_a_turn_is_rendered_once_and_its_call_validated_once(tiny_weights, dicta
     for owner, name in (ChatFormat, "prompt_ids"), (reading, "argument_errors"), (reading, "as_meant"):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, real=real, name=name: work.append(name) or real(*a))
-    dictate(SWITCH)
-    assert names(Needle([switch], weights=tiny_weights).complete("go")) == ["switch"]
-    assert work == ["prompt_ids", "argument_errors"]
+    agent = Needle([switch], weights=tiny_weights)
+    # The first turn also renders the tools alone, to learn which part of the prompt may be cached on disk.
+    for renderings in 2, 1:
+        work.clear()
+        agent.reset()
+        dictate(SWITCH)
+        assert names(agent.complete("go")) == ["switch"]
+        assert work == ["prompt_ids"] * renderings + ["argument_errors"]

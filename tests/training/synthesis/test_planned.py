@@ -468,5 +468,6 @@ def test_the_local_writer_needs_no_server():
     assert len(rows) == 6
     for row in rows:
         request, reply = row.conversation.messages[:2]
-        assert reply.calls[0].arguments.get("boat_id", "").lower() in request.content.lower()
+        if boat := reply.calls[0].arguments.get("boat_id"):  # some requests give an id by its number alone
+            assert {boat, boat.removeprefix("B-")} & set(re.findall(r"(?:B-)?\d+", request.content.upper()))
     assert len({row.conversation.messages[1].calls[0].name for row in rows}) > 1
