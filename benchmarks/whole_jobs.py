@@ -3,7 +3,7 @@
     python benchmarks/whole_jobs.py OTHER_ENVIRONMENT/bin/python [--only start,eval]
 
 Each job runs in a new process, and uses only the public interface. The installations take turns, so that a
-noisy machine slows both alike. A job is first run untimed on other requests, which fills the disk cache.
+noisy machine slows both alike. A small untimed job fills the disk cache, but a large one may still compile.
 """
 
 import argparse

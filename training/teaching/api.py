@@ -101,7 +101,7 @@ def teach(
 
 
 def _drop_compiled_programs() -> None:
-    """Decoding and training each compile over a gigabyte of programs that the other does not use."""
+    """Decoding and training each compile many programs that the other does not use, and which hold memory."""
     import jax
 
     jax.clear_caches()
